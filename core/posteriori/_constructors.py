@@ -1,0 +1,76 @@
+"""From an integrator's points and weights to the clouds that a Posterior holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori._cloud import EPSILON, Cloud, Design, weigh
+from posteriori._designs import Replicated
+from posteriori._metered import precision, refuse_as_empty
+from posteriori._protocols import Target
+from posteriori._results import Estimate
+from posteriori._types import Array
+
+Fill = Callable[[int, np.random.Generator], tuple[Array, Array, Array]]
+CloudMaker = Callable[[int, np.random.Generator], Cloud]
+FILL_REPLICATES = 16
+
+
+class Weighed(NamedTuple):
+    cloud: Cloud
+    points: Array
+    log_evidence: Estimate
+
+
+def as_points(points: ArrayLike, target: Target, axes: str) -> Array:
+    """Check that points have the named axes, the last of which is the target's dimension."""
+    array = np.asarray(points, dtype=float)
+    if array.ndim != axes.count(",") + 1 or array.shape[-1] != target.space.dim or not array.size:
+        raise ValueError(
+            f"Expected free points of shape ({axes}) with dim = {target.space.dim}, "
+            f"but got {array.shape}."
+        )
+    return array
+
+
+def weighed(
+    target: Target, points: Array, log_weights: Any, design: Design, log_rivals: Any = None
+) -> Weighed:
+    """The cloud of these points, those that it kept, and the log of the weights' sum."""
+    log_weights = np.asarray(log_weights, dtype=float)
+    if log_weights.shape != (len(points),):
+        raise ValueError(f"{len(points)} points need as many log weights, not {log_weights.shape}.")
+    if not np.isfinite(points).all():
+        log_weights = np.where(np.isfinite(points).all(1), log_weights, -np.inf)
+    top = log_weights.max()
+    if top == -np.inf:
+        refuse_as_empty(target)
+    if not top < np.inf:
+        raise ValueError(
+            "Some log weights are NaN or +inf. Is the proposal's density zero at its own draws?"
+        )
+    weights, rivals, kept, design, log_total = weigh(log_weights, design, log_rivals)
+    size = abs(getattr(target, "highest", log_total))
+    noise = precision(target) * size / 2 if math.isfinite(size) else 0.0
+    cloud = Cloud(target.space.natural(points[kept]).T, weights, design, rivals, noise)
+    error = cloud.evidence_error() + noise + EPSILON * (16 + abs(log_total))
+    return Weighed(cloud, points[kept], Estimate(log_total, error))
+
+
+def cloud_maker(target: Target, fill: Fill) -> CloudMaker:
+    """Turn a rule's `fill` into a source of replicated clouds of about `n` points."""
+
+    def make(n: int, rng: np.random.Generator) -> Cloud:
+        size = -(-n // FILL_REPLICATES)
+        parts = zip(*(fill(size, rng) for _ in range(FILL_REPLICATES)), strict=True)
+        points, log_weights, log_rivals = parts
+        design = Replicated(np.cumsum([0, *map(len, points)]))
+        joined = np.concatenate(points), np.concatenate(log_weights)
+        return weighed(target, *joined, design, np.concatenate(log_rivals, axis=1)).cloud
+
+    return make

@@ -1,0 +1,33 @@
+"""What the library raises and warns."""
+
+import importlib
+from types import ModuleType
+
+
+class TargetError(ValueError):
+    """The model, or something given with it, is bad input."""
+
+
+class UnsupportedTarget(Exception):
+    """A method cannot serve this target. The message says why, and names one that can."""
+
+
+class BudgetExhausted(Exception):
+    """`max_evaluations` was spent before there was any result."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A result is in doubt."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        raise ModuleNotFoundError(
+            f"This needs {package}: run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of posteriori.',
+            name=error.name,
+        ) from error

@@ -1,0 +1,171 @@
+"""Calling a user's log density, and checking what it returns."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from posteriori._errors import TargetError
+from posteriori._space import Space, describe
+from posteriori._types import Array, Function
+
+DOMAIN_ERRORS = (ArithmeticError, ValueError)
+VECTORIZED_RULE = (
+    "With vectorized=True every argument has a leading batch axis, and each row's result must "
+    "depend on that row alone: index with x[:, i] and sum with axis=-1, or leave vectorized off."
+)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, if one is near."""
+    near = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def batched(fixed: Mapping[str, Any], n: int) -> dict[str, Array]:
+    """Fixed values with the leading batch axis that a vectorised function expects."""
+    return {name: np.repeat(np.asarray(value)[None], n, axis=0) for name, value in fixed.items()}
+
+
+class UserFunction:
+    """A function of the parameters, called by keyword or with one array, as was declared."""
+
+    def __init__(self, function: Function, space: Space, vectorized: bool, role: str) -> None:
+        if not callable(function):
+            raise TargetError(f"The {role} must be a function, but got {function!r}.")
+        self.function, self.space, self.vectorized, self.role = function, space, vectorized, role
+        self._check_signature()
+
+    def _check_signature(self) -> None:
+        try:
+            signature = inspect.signature(self.function)
+        except ValueError:  # Compiled functions need not publish one.
+            return
+        names = [*self.space.supports, *self.space.fixed]
+        try:
+            if self.space.anonymous:
+                signature.bind(None)
+            else:
+                signature.bind(**dict.fromkeys(names))
+        except TypeError as error:
+            given = "one array" if self.space.anonymous else f"the keywords {', '.join(names)}"
+            raise TargetError(
+                f"The {self.role} takes {signature}, but would be called with {given}: {error}. "
+                "Name the parameters as the function does, or give one support for one array."
+            ) from None
+
+    def call(self, values: Mapping[str, Any]) -> Any:
+        """Call once, on natural values by name."""
+        if self.space.anonymous:
+            return self.function(values["x"])
+        if not (fixed := self.space.fixed):
+            return self.function(**values)
+        if self.vectorized:
+            return self.function(**values, **batched(fixed, len(next(iter(values.values())))))
+        copies = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in fixed.items()}
+        return self.function(**values, **copies)
+
+    def where(self, row: Array) -> str:
+        """One row of natural values as text."""
+        return describe(self.space.layout.split(row))
+
+
+class Kernel(UserFunction):
+    """The costly part of a target: rows of natural values to the user's log densities.
+
+    It keeps no state, so it can run in any process. NaN stands for a point where the function
+    gave NaN or raised a domain error.
+    """
+
+    def __call__(self, rows: Array) -> Array:
+        with np.errstate(all="ignore"):
+            found = self._together(rows) if self.vectorized else self._one_by_one(rows)
+        if (infinite := found == np.inf).any():
+            found[infinite] = self._overflowed(rows[infinite])
+        return found
+
+    def _overflowed(self, rows: Array) -> float:
+        """NaN for +inf at values so extreme that it can only be overflow; otherwise an error."""
+        size = np.abs(rows)
+        ordinary = ((size < 1e100) & ((size > 1e-100) | (size == 0))).all(1)
+        if not ordinary.any():
+            return np.nan
+        raise TargetError(
+            f"The {self.role} is +inf at {self.where(rows[ordinary.argmax()])}. "
+            "If that point is impossible, return -inf; if the density has a pole there, "
+            "make it a bound of the support."
+        )
+
+    def failure(self, row: Array) -> Exception | None:
+        """The domain error that the function raises at one row, if it raises one."""
+        try:
+            with np.errstate(all="ignore"):
+                values = self.space.layout.split(row[None])
+                self.call(values if self.vectorized else {k: v[0] for k, v in values.items()})
+        except DOMAIN_ERRORS as error:
+            return error
+        return None
+
+    def _one_by_one(self, rows: Array) -> Array:
+        values, call = self.space.layout.split(rows), self.call
+        found: list[float] = []
+        for arguments in zip(*values.values(), strict=True):
+            try:
+                result = call(dict(zip(values, arguments, strict=True)))
+            except DOMAIN_ERRORS:
+                result = np.nan
+            except Exception as error:
+                error.add_note(f"Raised by the {self.role} at {self.where(rows[len(found)])}")
+                raise
+            if not isinstance(result, float):
+                result = self._numbers(result, rows[len(found)][None])[0]
+            found.append(result)
+        return np.array(found, dtype=float)
+
+    def _together(self, rows: Array) -> Array:
+        try:
+            result = self.call(self.space.layout.split(rows))
+        except DOMAIN_ERRORS as error:
+            if len(rows) == 1:
+                return np.array([np.nan])
+            # One bad point must not take its whole batch with it.
+            found = np.concatenate([self._together(half) for half in np.array_split(rows, 2)])
+            if not np.isnan(found).any():
+                raise TargetError(
+                    f"The {self.role} fails on {len(rows)} points together, but on neither half "
+                    f"of them: {error}. {VECTORIZED_RULE}"
+                ) from error
+            return found
+        except Exception as error:
+            error.add_note(
+                f"Raised by the {self.role}, called with vectorized=True on {len(rows)} points: "
+                + describe(self.space.layout.split(rows))
+            )
+            raise
+        return self._numbers(result, rows)
+
+    def _numbers(self, result: Any, rows: Array) -> Array:
+        """One float for each row, out of whatever wrapper they came in."""
+        if isinstance(result, np.ma.MaskedArray):
+            result = result.astype(float).filled(np.nan)
+        try:
+            array = np.asarray(result)
+            if array.size == len(rows) and array.dtype.kind in "fiuO" and result is not None:
+                return array.astype(float).ravel()
+        except (TypeError, ValueError):
+            array = np.array(None)
+        if result is None:
+            slip = "None. Is a `return` missing?"
+        elif array.dtype.kind == "c":
+            slip = "a complex number. Is a root or a log taken of something negative?"
+        elif array.dtype.kind not in "fiu":
+            slip = f"{result!r:.80}, where one real number is needed."
+        elif self.vectorized:
+            slip = f"shape {array.shape} for {len(rows)} points. {VECTORIZED_RULE}"
+        else:
+            slip = f"{array.size} numbers, not one. Did you forget to sum over the observations?"
+        raise TargetError(f"At {self.where(rows[0])} the {self.role} returned {slip}")

@@ -1,0 +1,113 @@
+"""Small result types that every kind of method shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from posteriori._types import Array
+
+
+def _number_or_array(value: Any) -> Any:
+    array = np.array(value, dtype=float)
+    return float(array) if array.ndim == 0 else array
+
+
+def rounded(value: float, error: float) -> tuple[str, str]:
+    """A value and its error as text, both cut at the error's second digit."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return f"{value:.6g}", f"{error:.2g}"
+    last = math.floor(math.log10(error)) - 1
+    if abs(value) < 1e12 and (-8 <= last <= 3 or (last < -8 and abs(value) >= 1e-4)):
+        decimals = min(max(0, -last), 15)
+        shown = f"{round(error, -last):.{decimals}f}" if last >= -8 else f"{error:.1e}"
+        return f"{round(value, -last) + 0.0:.{decimals}f}", shown
+    first = math.floor(math.log10(max(abs(value), error)))
+    return f"{value:.{min(first - last, 15)}e}", f"{error:.1e}"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Estimate:
+    """A computed quantity and its numerical error, both shaped like the quantity.
+
+    `value ± 2 * error` holds the exact answer 95 times in 100. The error describes the
+    computation, and is not the posterior's own spread.
+    """
+
+    value: Any = attrs.field(converter=_number_or_array)
+    error: Any = attrs.field(converter=_number_or_array)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype=dtype, copy=True)
+
+    def __getitem__(self, index: Any) -> Estimate:
+        return Estimate(self.value[index], self.error[index])
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} ± {self.error:{spec}}" if spec else repr(self)
+
+    def __repr__(self) -> str:
+        pairs = zip(np.ravel(self.value), np.ravel(self.error), strict=True)
+        texts = np.array([" ± ".join(rounded(*pair)) for pair in pairs])
+        shaped = texts.reshape(np.shape(self.value))
+        return np.array2string(shaped, separator=", ", formatter={"all": str})
+
+
+@attrs.frozen
+class Diagnostic:
+    """A reason to doubt a result.
+
+    Parameters
+    ----------
+    cause
+        What was seen, in a statistician's words.
+    remedy
+        What to do about it.
+    fault
+        Whether the model is at fault, so that no method would help, or this method.
+    code
+        A short, stable name for programs to test.
+    """
+
+    cause: str
+    remedy: str = ""
+    fault: Literal["model", "method"] = attrs.field(default="method", kw_only=True)
+    code: str = attrs.field(default="other", kw_only=True)
+
+    def __str__(self) -> str:
+        return f"[{self.fault}] {self.cause} {self.remedy}".rstrip()
+
+
+def as_diagnostics(items: Iterable[Diagnostic | str]) -> tuple[Diagnostic, ...]:
+    """Diagnostics without repeats. Plain text is taken as a cause."""
+    listed = [items] if isinstance(items, str) else items
+    return tuple(dict.fromkeys(Diagnostic(d) if isinstance(d, str) else d for d in listed))
+
+
+@attrs.frozen(eq=False)
+class Draws:
+    """What a Sampler returns.
+
+    Parameters
+    ----------
+    points
+        Independent free points, `(n, dim)`.
+    log_evidence
+        The log of the target's integral, if the sampler learnt it.
+    diagnostics
+        Reasons to doubt that the points are exact draws.
+    details
+        Facts about the run, such as an acceptance rate.
+    """
+
+    points: Array
+    log_evidence: Estimate | None = None
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
+    details: Mapping[str, Any] = attrs.field(factory=dict)

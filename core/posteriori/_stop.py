@@ -1,0 +1,64 @@
+"""When an integrator may stop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import attrs
+
+from posteriori._metered import DEFAULT_BUDGET
+
+if TYPE_CHECKING:
+    from posteriori._posterior import Posterior
+
+
+@attrs.define
+class Status:
+    """How far a run has got: the stages so far, and the last result put to `Stop`."""
+
+    route: list[str] = attrs.field(factory=list)
+    latest: Posterior | None = None
+
+
+@attrs.frozen
+class Stop:
+    """The accuracy that was asked for, and the budget that is left.
+
+    Parameters
+    ----------
+    tol
+        The largest error of any parameter's mean, in posterior sds, and of the log evidence.
+    budget
+        The most evaluations that the whole run may use.
+    spent
+        Gives the evaluations used so far.
+    """
+
+    tol: float = 0.01
+    budget: int = DEFAULT_BUDGET
+    spent: Callable[[], int] = lambda: 0
+    status: Status = attrs.field(factory=Status)
+
+    @property
+    def remaining(self) -> int:
+        """Evaluations that may still be asked for."""
+        return max(0, self.budget - self.spent())
+
+    def within(self, evaluations: float) -> Stop:
+        """The same goal for one stage, which may use at most this many more evaluations."""
+        return attrs.evolve(self, budget=int(min(self.budget, self.spent() + evaluations)))
+
+    def announce(self, stage: str) -> None:
+        """Name the stage that now begins, for the progress bar and the reported route."""
+        self.status.route.append(stage)
+
+    def shortfall(self, posterior: Posterior) -> float:
+        """The factor by which the errors must still fall. At most 1 when they are small enough."""
+        self.status.latest = posterior
+        # No amount of work gets below the density's own rounding. The verdict says so.
+        return posterior.shortfall(max(self.tol, 3 * posterior.cloud.noise))[0]
+
+    def met_by(self, posterior: Posterior) -> bool:
+        """Whether the errors are small enough and the weights pass their checks."""
+        return self.shortfall(posterior) <= 1 and not posterior.check(self.tol)

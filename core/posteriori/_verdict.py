@@ -1,0 +1,169 @@
+"""The one step that judges every Posterior, whichever method made it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+
+import attrs
+import numpy as np
+
+from posteriori._errors import ConvergenceWarning
+from posteriori._metered import Metered
+from posteriori._posterior import Posterior
+from posteriori._results import Diagnostic, Estimate
+from posteriori._stop import Stop
+
+ANCHORS = 48
+BORDERS = 6
+SECTIONS = 7
+ROUNDS = 6
+UNBOUNDED = {"improper", "unidentified"}
+
+
+def judge(posterior: Posterior, target: Metered, stop: Stop) -> Posterior:
+    """Attach the counts, the route and every doubt."""
+    posterior, lost = _with_saturation(posterior, target, stop.tol)
+    found = [*posterior.diagnostics, *_faults_in_the_mass(posterior, target), *lost]
+    found += _constant(target)
+    posterior = attrs.evolve(
+        posterior,
+        diagnostics=found,
+        evaluations=target.evaluations,
+        details={"route": tuple(stop.status.route), **posterior.details},
+    )
+    return held_to(posterior, stop.tol, spent=target.remaining < 0.5 * target.budget)
+
+
+def held_to(posterior: Posterior, tol: float, *, spent: bool = False) -> Posterior:
+    """Add the doubts that the points themselves raise at this accuracy."""
+    found = list(posterior.diagnostics)
+    if not any(diagnostic.code in UNBOUNDED for diagnostic in found):
+        known = {diagnostic.code for diagnostic in found}
+        found += [d for d in posterior.check(tol) if d.code not in known]
+    ratio, name = posterior.shortfall(tol)
+    if ratio > 1 and not any(diagnostic.fault == "model" for diagnostic in found):
+        found.append(_inaccurate(ratio, name, tol, posterior.cloud.noise, spent))
+    return attrs.evolve(posterior, diagnostics=found, tol=tol)
+
+
+def warn(diagnostics: Iterable[Diagnostic]) -> None:
+    """One ConvergenceWarning for all doubts, if any, placed at the user's own line."""
+    if text := "\n".join(map(str, diagnostics)):
+        level, frame, here = 1, sys._getframe(), os.path.dirname(__file__) + os.sep
+        while frame.f_back and frame.f_code.co_filename.startswith(here):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(f"The result is in doubt.\n{text}", ConvergenceWarning, stacklevel=level)
+
+
+def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) -> Diagnostic:
+    if 3 * noise > tol:
+        return Diagnostic(
+            f"Rounding in the log density is about {noise:.1g}, too coarse for tol={tol:g}.",
+            "Compute it in float64 and drop large constants from it, or raise tol.",
+            fault="model",
+            code="rounding",
+        )
+    return Diagnostic(
+        f"The error of the {name} is {ratio:.3g} times what tol={tol:g} allows.",
+        "Raise max_evaluations or tol." if spent else 'Raise tol, or try method="auto".',
+        code="tolerance",
+    )
+
+
+def _constant(target: Metered) -> list[Diagnostic]:
+    if not target.lowest == target.highest <= -1e7:
+        return []
+    return [
+        Diagnostic(
+            f"The log density is {target.highest:g} at every point tried, which looks like a "
+            "stand-in for zero density.",
+            "Give start= values where the density is positive.",
+            fault="model",
+            code="constant",
+        )
+    ]
+
+
+def _with_saturation(
+    posterior: Posterior, target: Metered, tol: float
+) -> tuple[Posterior, list[Diagnostic]]:
+    """Count as error the mass whose natural values floats can no longer tell apart."""
+    space, points, weights = target.space, posterior.points, posterior.weights
+    lowest, highest = points.min(0), points.max(0)
+    grain = np.minimum(highest - lowest, 8) / 2048
+
+    def blurred(free: np.ndarray) -> np.ndarray:
+        return np.asarray(~(np.abs(space.unconstrain(space.natural(free)) - free) <= grain))
+
+    if not blurred(np.stack([lowest, highest])).any():
+        return posterior, []
+    by_axis = weights @ blurred(points)
+    noise = 3 * float(by_axis.sum())
+    if noise < 1e-3 * tol:
+        return posterior, []
+    evidence = posterior.log_evidence
+    posterior = attrs.evolve(
+        posterior,
+        cloud=attrs.evolve(posterior.cloud, noise=posterior.cloud.noise + noise),
+        log_evidence=evidence and Estimate(evidence.value, evidence.error + noise),
+    )
+    doubt = Diagnostic(
+        f"At least {by_axis.max():.2g} of the posterior mass of {space.labels[by_axis.argmax()]} "
+        "lies where floating point cannot tell its values apart, as at a pole on a bound.",
+        "Write the model in the log or logit of that parameter, or shift it towards zero.",
+        fault="model",
+        code="saturated",
+    )
+    return posterior, [doubt] if noise > tol / 2 else []
+
+
+def _faults_in_the_mass(posterior: Posterior, target: Metered) -> list[Diagnostic]:
+    """Walk from the posterior to the nearest NaN points, to see whether the density fades first."""
+    if not target.faults:
+        return []
+    faults, points, weights = np.concatenate(target.faults), posterior.points, posterior.weights
+    centre, dim = weights @ points, target.space.dim
+    with np.errstate(all="ignore"):
+        spread = ((points - centre).T * weights) @ (points - centre)
+        scale = np.sqrt(np.diag(spread)) + 1e-300
+        root = np.linalg.cholesky(
+            np.nan_to_num(spread / np.outer(scale, scale)) + 1e-9 * np.eye(dim)
+        )
+        whiten = np.linalg.inv(root).T / scale[:, None]
+        anchors = points[posterior.cloud.resample(ANCHORS, np.random.default_rng(0))]
+        near, far = (anchors - centre) @ whiten, (faults - centre) @ whiten
+        gaps = np.nan_to_num(
+            (far**2).sum(1)[:, None] - 2 * far @ near.T + (near**2).sum(1), nan=1e300
+        )
+    nearest = np.argsort(gaps.min(1))[:BORDERS]
+    nearest = nearest[gaps[nearest].min(1) < 100 + 4 * dim]
+    if not len(nearest):
+        return []
+    outside, inside = faults[nearest], anchors[gaps[nearest].argmin(1)]
+    if target.remaining >= ANCHORS + BORDERS * SECTIONS * ROUNDS:
+        typical = target.log_density(anchors)
+        height = typical[gaps[nearest].argmin(1)]
+        shares, rows = np.linspace(0, 1, SECTIONS + 2)[:, None], np.arange(len(nearest))
+        for _ in range(ROUNDS):
+            path = inside[:, None] + shares * (outside - inside)[:, None]
+            between = target.log_density(path[:, 1:-1].reshape(-1, dim)).reshape(-1, SECTIONS)
+            heights = np.column_stack([height, between, np.full(len(rows), -np.inf)])
+            last = np.maximum((heights == -np.inf).argmax(1) - 1, 0)
+            inside, outside, height = path[rows, last], path[rows, last + 1], heights[rows, last]
+        nearest = nearest[height > np.sort(typical)[1] - 4]
+        if not len(nearest):
+            return []
+    return [
+        Diagnostic(
+            f"The log density was NaN, or raised an error, at {target.fault_count:,} points, and "
+            "some border on real posterior mass, such as "
+            f"{target.space.describe(faults[nearest[0]])}. They were taken as zero density.",
+            "If they are impossible, return -inf there or narrow the support; if not, mend the "
+            "formula.",
+            fault="model",
+            code="nan",
+        )
+    ]
