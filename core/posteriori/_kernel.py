@@ -151,7 +151,7 @@ class Kernel(UserFunction):
     def _numbers(self, result: Any, rows: Array) -> Array:
         """One float for each row, out of whatever wrapper they came in."""
         if isinstance(result, np.ma.MaskedArray):
-            result = result.astype(float).filled(np.nan)
+            result = np.ma.filled(result.astype(float), np.nan)
         try:
             array = np.asarray(result)
             if array.size == len(rows) and array.dtype.kind in "fiuO" and result is not None:

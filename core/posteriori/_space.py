@@ -70,6 +70,8 @@ class Space:
         The number of free coordinates.
     columns
         Each parameter's slice of a free point.
+    linear, boxed
+        Which free coordinates are in a parameter's own units, and which are logits.
     layout
         The natural values as one flat row: its `size`, `labels`, `columns` and `split`.
     """
@@ -99,6 +101,11 @@ class Space:
                 f"The model has {self.dim:,} free coordinates, and the limit is {MAX_DIM:,}. "
                 "At this size gradient-based MCMC is the better tool."
             )
+
+        self.linear, self.boxed = np.zeros((2, self.dim), dtype=bool)
+        for name, support in self.supports.items():
+            self.linear[self.columns[name]] = getattr(support, "linear", False)
+            self.boxed[self.columns[name]] = getattr(support, "boxed", False)
 
     def __repr__(self) -> str:
         return f"Space({self.supports | self.fixed})"

@@ -22,7 +22,12 @@ SMALLEST = float(np.finfo(float).tiny)
 
 @runtime_checkable
 class Support(Protocol):
-    """A smooth one-to-one map from `dim` free coordinates to values of some `shape`."""
+    """A smooth one-to-one map from `dim` free coordinates to values of some `shape`.
+
+    To guide the search for modes it may have `linear` and `boxed`: booleans, for all free
+    coordinates or for each, that mark those in the parameter's own units and the logits.
+    Any other coordinate is searched as a log.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,7 +85,8 @@ class Interval:
             )
         self.dim = self.lower.size
         below, above = np.isfinite(self.lower), np.isfinite(self.upper)
-        self._boxed, self._half = _columns(below & above), _columns(below ^ above)
+        self.linear, self.boxed = ~(below | above), below & above
+        self._boxed, self._half = _columns(self.boxed), _columns(below ^ above)
         self._end, self._sign = np.where(below, self.lower, self.upper), np.where(below, 1.0, -1.0)
         if below.any() or above.any():
             self._least, self._most = _inside(self.lower, np.inf), _inside(self.upper, -np.inf)
@@ -144,6 +150,7 @@ class Simplex:
     """Shares that sum to one, by stick-breaking, under which a Dirichlet factorises."""
 
     size: int
+    boxed = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -189,6 +196,10 @@ class Ordered:
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.dim,)
+
+    @property
+    def linear(self) -> Array:
+        return np.asarray(np.arange(self.dim) < (self.lower == -np.inf))
 
     def constrain(self, free: Array) -> Array:
         values: Array = np.exp(np.minimum(free, LARGEST_LOG))

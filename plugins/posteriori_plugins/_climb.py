@@ -1,0 +1,237 @@
+"""Rough Newton climbs from many starts at once, two calls to an iteration.
+
+They locate each peak to a fraction of an sd and measure its shape, which is all that an
+integrator needs. The exact optimisers are `Newton` and `BFGS`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._scan import remaining
+
+STRIDES = np.array([0.02, 0.12, 0.4, 1.0, 1.8, 3.5, 8.0, 24.0])
+CROSSINGS = np.array([0.15, 0.4, 0.7, 0.9])
+ITERATIONS = 80
+SETTLED_GAIN = 0.05
+# A log or logit with a wider sd than this is flat, not normal.
+WIDEST_LOG = 4.0
+NECK_DEPTH = 6.0
+
+
+@attrs.frozen(eq=False, slots=False)
+class Peak:
+    """A place with mass, and a normal distribution that roughly covers it.
+
+    It is `regular` if it is a smooth maximum and the normal is Laplace's.
+    """
+
+    gaussian: po.Gaussian
+    log_density: float
+    regular: bool
+
+    @functools.cached_property
+    def log_mass(self) -> float:
+        return self.log_density + self.gaussian.log_volume
+
+    @functools.cached_property
+    def whitener(self) -> po.Array:
+        """The matrix that takes offsets from the peak to sds."""
+        return po.Gaussian(0 * self.gaussian.mean, self.gaussian.root).whiten(
+            np.eye(len(self.gaussian.mean))
+        )
+
+    def distances(self, points: po.Array) -> po.Array:
+        """In sds."""
+        return np.asarray(np.linalg.norm((points - self.gaussian.mean) @ self.whitener, axis=-1))
+
+
+def rises_again(heights: po.Array) -> po.Array:
+    """For rows of log densities that lead away from a peak, where they climb out of a valley."""
+    lowest = np.minimum.accumulate(heights, axis=-1)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(heights - lowest > 0.3 + 1e-6 * np.abs(heights))
+
+
+def _derivatives(
+    target: po.Target, points: po.Array, values: po.Array, axes: po.Array, cross: bool
+) -> tuple[po.Array, po.Array]:
+    """The slope and minus the curvature along the axes, each about one sd long."""
+    noise = po.precision(target) * np.abs(values)
+    step = np.maximum(0.05, np.sqrt(np.minimum(1e5 * noise, 1e-3 * np.abs(values))))[:, None]
+    steps = axes * step[:, None]
+    if gradient := getattr(target, "gradient", None):
+        stencil = points[:, None] + np.concatenate([0 * steps[:, :1], steps], axis=1)
+        slopes = gradient(stencil.reshape(-1, points.shape[1])).reshape(stencil.shape)
+        slopes = slopes @ steps.mT
+        first, second = slopes[:, 0], slopes[:, 1:] - slopes[:, :1]
+        second = (second + second.mT) / 2
+    else:
+        first, second = po.differences(target, points, values, steps, cross=cross)
+    return first / step, -second / np.square(step)[:, None]
+
+
+def _newton(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
+    """New whitening axes, the slope along them, and the eigenvalues that they came from."""
+    if not np.isfinite(information).all():
+        # An axis that meets a cliff keeps its length, or shrinks if both of its ends do.
+        blocked = ~np.isfinite(information.diagonal(axis1=1, axis2=2))
+        lengths = np.where(np.isfinite(slope), 1.0, 400.0) * blocked
+        information = np.where(np.isfinite(information), information, 0)
+        information += lengths[:, None] * np.eye(slope.shape[1])
+    slope = np.where(np.isfinite(slope), slope, 0)
+    # Equalising the diagonal first keeps small eigenvalues from drowning in large ones.
+    scale = 1 / np.sqrt(np.maximum(np.abs(information.diagonal(axis1=1, axis2=2)), 1e-4))
+    scaled = np.clip(information * scale[:, None] * scale[..., None], -1e8, 1e8)
+    eigenvalues, vectors = np.linalg.eigh(scaled)
+    change = vectors.mT * scale[:, None] / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-5))[..., None]
+    return change @ axes, (change @ slope[..., None])[..., 0], eigenvalues, scale
+
+
+def tamed(space: po.Space, axes: po.Array) -> po.Array:
+    """Axes shortened so that none moves a log or a logit absurdly far."""
+    if space.linear.all():
+        return axes
+    reach = np.abs(axes[..., ~space.linear]).max(-1, keepdims=True)
+    return np.asarray(axes / np.maximum(reach / WIDEST_LOG, 1))
+
+
+def is_endless(axes: po.Array) -> po.Array:
+    """Whether axes have grown past what any proper density that floats can hold would give."""
+    return np.asarray(np.abs(axes).max((-2, -1)) > 1e40)
+
+
+@attrs.define
+class _Party:
+    """The climbers that are still going, one to a row."""
+
+    points: po.Array
+    values: po.Array
+    axes: po.Array
+    failures: po.Array
+    # Where each has seen the most mass. In a funnel the density rises on into a neck without any.
+    best_mass: po.Array
+    best_values: po.Array
+    best_points: po.Array
+    best_axes: po.Array
+
+    def keep(self, rows: po.Array) -> _Party:
+        return _Party(*(field[rows] for field in attrs.astuple(self, recurse=False)))
+
+    def note_mass(self) -> po.Array:
+        mass = self.values + np.linalg.slogdet(self.axes)[1]
+        better = mass > self.best_mass
+        self.best_mass[better], self.best_values[better] = mass[better], self.values[better]
+        self.best_points[better], self.best_axes[better] = self.points[better], self.axes[better]
+        return np.asarray(self.best_mass - mass)
+
+    def peak(self, row: int, regular: bool, in_neck: bool) -> Peak:
+        if in_neck:
+            gaussian = po.Gaussian(self.best_points[row], self.best_axes[row].T)
+            return Peak(gaussian, float(self.best_values[row]), regular=False)
+        gaussian = po.Gaussian(self.points[row], self.axes[row].T)
+        return Peak(gaussian, float(self.values[row]), regular)
+
+
+def climb(
+    target: po.Target, points: po.Array, values: po.Array, known: list[Peak], patience: int
+) -> list[Peak]:
+    """The new peaks above these starts.
+
+    A climber is dropped once it has had `patience` iterations and a straight uphill path leads
+    from it to a known peak or to a higher climber.
+    """
+    space, (n, dim) = target.space, points.shape
+    axes = np.eye(dim) * np.where(space.linear, 0.03 * np.abs(points) + 0.1, 0.1)[:, None]
+    state = points, values, axes, np.zeros(n), np.full(n, -np.inf), values, points, axes
+    party, found = _Party(*map(np.array, state)), list[Peak]()
+    # In many dimensions most iterations only rescale the last full Hessian's axes.
+    period, since_full = 1 if getattr(target, "gradient", None) else max(1, dim // 8), dim
+    for iteration in range(1, ITERATIONS + 1):
+        full = since_full >= period
+        since_full = 1 if full else since_full + 1
+        slope, information = _derivatives(target, party.points, party.values, party.axes, full)
+        smooth = np.isfinite(information).all((1, 2))
+        axes, slope, eigenvalues, scale = _newton(slope, information, party.axes)
+        party.axes = tamed(space, axes)
+        shortened = np.abs(party.axes).max(-1) / np.abs(axes).max(-1)
+        stretch = np.abs(np.log(scale)).max(1) - np.log(np.abs(eigenvalues).min(1) + 1e-300) / 2
+        in_scale = (stretch < 2.5) | (shortened.min(1) < 1)
+        promised = np.square(slope * shortened).sum(1) / 2
+        lost_mass = party.note_mass() if full and iteration > 1 else np.zeros(len(promised))
+        direction = ((slope * shortened)[:, None] @ party.axes)[:, 0]
+        before = party.values
+        joined = _advance(target, party, direction, known + found, iteration > patience)
+        useful = party.values - before > np.minimum(0.02 * promised, SETTLED_GAIN)
+        party.failures = np.where(useful | (stretch > 4), 0, party.failures + 1)
+        level = (promised < SETTLED_GAIN) & in_scale
+        if not full:
+            since_full += period * int(((promised < 10 * SETTLED_GAIN) | ~useful).any())
+        concave = smooth & (eigenvalues.min(1) > 0)
+        done = full & ((level & (concave | (iteration > 3))) | (party.failures >= 3))
+        done |= (lost_mass > 3 * NECK_DEPTH) | is_endless(party.axes) | (party.values > 1e100)
+        cost = len(done) * dim * (dim + 40) / 2
+        done |= iteration == ITERATIONS or cost > remaining(target) / 2
+        for row in np.flatnonzero(done & ~joined):
+            regular = bool(level[row] and concave[row] and shortened[row].min() == 1)
+            peak = party.peak(row, regular, lost_mass[row] > NECK_DEPTH)
+            if not any(_same(peak, other) for other in known + found):
+                found.append(peak)
+        if (over := done | joined).all():
+            break
+        if over.any():
+            party = party.keep(~over)
+    return found
+
+
+def _same(peak: Peak, other: Peak) -> bool:
+    apart = max(other.distances(peak.gaussian.mean), peak.distances(other.gaussian.mean))
+    return bool(apart < 1 + 0.1 * math.sqrt(len(peak.gaussian.mean)))
+
+
+def _advance(
+    target: po.Target, party: _Party, direction: po.Array, peaks: list[Peak], may_join: bool
+) -> po.Array:
+    """Move each climber to the best point on its line. Returns which have joined another."""
+    n, dim = direction.shape
+    strides = STRIDES * (0.01**party.failures)[:, None]
+    trials = party.points[:, None] + strides[..., None] * direction[:, None]
+    may_join = may_join and (n > 1 or bool(peaks))
+    if may_join:
+        goals, heights = _goals(party, peaks)
+        path = goals[:, None] + CROSSINGS[::-1, None] * (party.points - goals)[:, None]
+        trials = np.concatenate([trials, path[:, ::-1]], axis=1)
+    found = target.log_density(trials.reshape(-1, dim)).reshape(n, -1)
+    rows, best = np.arange(n), found[:, : len(STRIDES)].argmax(1)
+    reached, joined = found[rows, best], np.zeros(n, dtype=bool)
+    if may_join:
+        profile = np.column_stack([heights, found[:, len(STRIDES) :], party.values])
+        joined = ~rises_again(profile).any(1) & (heights > np.maximum(party.values, reached) - 0.1)
+        # The leader has only itself to join.
+        joined &= (goals != party.points).any(1)
+    better = reached > party.values
+    party.points = np.where(better[:, None], trials[rows, best], party.points)
+    party.values = np.where(better, reached, party.values)
+    return joined
+
+
+def _goals(party: _Party, peaks: list[Peak]) -> tuple[po.Array, po.Array]:
+    """For each climber the nearest higher peak or, if there is none, the nearest higher climber."""
+    points, values = party.points, party.values
+    offsets = np.linalg.solve(party.axes.mT, (points - points[:, None]).mT)
+    gaps = np.where(values > values[:, None], np.square(offsets).sum(1), np.inf)
+    nearest = np.where(gaps.min(1) < np.inf, gaps.argmin(1), np.arange(len(points)))
+    goals, heights = points[nearest], values[nearest]
+    if peaks:
+        tops = np.array([peak.log_density for peak in peaks])
+        gaps = np.array([peak.distances(points) for peak in peaks]).T
+        gaps[tops < values[:, None] - 0.1] = np.inf
+        nearest, some = gaps.argmin(1), gaps.min(1) < np.inf
+        goals[some] = np.array([peak.gaussian.mean for peak in peaks])[nearest[some]]
+        heights[some] = tops[nearest[some]]
+    return goals, heights

@@ -1,0 +1,68 @@
+"""Moment matching for peaks where curvature is no guide: walls, plateaus, kinks and ridges."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._climb import Peak
+from posteriori_plugins._scan import remaining
+
+ROUNDS = 14
+MOST_DIM = 6
+
+
+def softmax(log_weights: po.Array) -> po.Array:
+    """Weights that sum to one."""
+    weights = np.exp(log_weights - log_weights.max())
+    return np.asarray(weights / weights.sum())
+
+
+def tempered(log_weights: po.Array, share: float) -> tuple[po.Array, float]:
+    """Weights raised to about the largest power up to 1 that keeps this share of them effective.
+
+    The share is of the points with any density. Returns the weights and the power.
+    """
+    alive, power = log_weights > -np.inf, 1.0
+    logs = np.where(alive, log_weights - log_weights.max(), -np.inf)
+    while True:
+        weights = softmax(power * logs)
+        if 1 / (weights @ weights) >= share * alive.sum() or power < 1e-300:
+            return weights, power
+        power *= 0.7 if power > 0.01 else 0.1
+
+
+def settle(target: po.Target, peaks: list[Peak], rng: np.random.Generator) -> list[Peak]:
+    """Replace each irregular peak's normal by one with the moments of the mass round it."""
+    settled: list[Peak] = []
+    for peak in peaks:
+        rough = [other for other in settled if not other.regular]
+        if not peak.regular and any(other.distances(peak.gaussian.mean) < 3 for other in rough):
+            continue
+        fits = not peak.regular and target.space.dim <= MOST_DIM
+        settled.append(_matched(target, peak, rng) if fits else peak)
+    return settled
+
+
+def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
+    dim, calm = target.space.dim, 0
+    size = 64 * (dim + 1)
+    for _ in range(ROUNDS):
+        if size > remaining(target) / 4:
+            break
+        # Student's t with 4 degrees of freedom, so that the weights stay bounded.
+        z = rng.standard_normal((size, dim)) / np.sqrt(rng.chisquare(4, (size, 1)) / 4)
+        old = peak.gaussian
+        values = target.log_density(old.mean + z @ old.root.T)
+        if np.count_nonzero(values > -np.inf) < 3 * dim:
+            peak = Peak(po.Gaussian(old.mean, old.root / 4), peak.log_density, regular=False)
+            continue
+        weights, power = tempered(values + (2 + dim / 2) * np.log1p((z * z).sum(1) / 4), 0.15)
+        shift = weights @ z
+        spread = ((z - shift).T * weights) @ (z - shift) + 1e-3 * np.eye(dim)
+        gaussian = po.Gaussian(old.mean + old.root @ shift, old.root @ np.linalg.cholesky(spread))
+        peak = Peak(gaussian, max(peak.log_density, float(values.max())), regular=False)
+        steady = np.abs(np.log(np.linalg.eigvalsh(spread))).max() < 0.7 and shift @ shift < 0.3
+        if (calm := calm + (steady and power > 0.3)) == 2:
+            break
+    return peak
