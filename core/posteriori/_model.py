@@ -23,7 +23,18 @@ class Model:
 
     Its log density is the sum of the `kernel`, which is the user's function, and a cheap `base`:
     the Jacobian and any priors.
+
+    Attributes
+    ----------
+    proper
+        False if a prior is known not to be normalised, so that there is no evidence.
+    normalised
+        Whether the density is known to have kept its constants.
+    batch_size
+        The most rows that one call of the kernel may get, or None to go by its memory use.
     """
+
+    batch_size: int | None = None
 
     def __init__(
         self,
@@ -34,6 +45,8 @@ class Model:
         hessian: Function | None,
     ) -> None:
         self.kernel, self.priors, self.space = kernel, priors, kernel.space
+        self.proper = priors is None or priors.proper
+        self.normalised = priors is not None and priors.proper
         self.start = None if start is None else self.space.start_point(start)
         self.gradient, self.hessian = free_derivatives(self, gradient, hessian)
         self.log_prior = self._log_prior if priors else None
@@ -46,7 +59,7 @@ class Model:
         """The kernel's rows for these points, and all of the log density but the kernel."""
         rows, base = self.space.natural(points), self.space.log_jacobian(points)
         if self.priors:
-            base += self.priors.log_density(self.space.layout.split(rows))
+            base += self.priors.of_rows(rows)
         return rows, base
 
     def log_density(self, points: Array) -> Array:
@@ -105,8 +118,15 @@ def from_likelihood(
 ) -> Model:
     """A target from a log likelihood and priors, which supply supports, starts and normalisation.
 
-    `priors` holds SciPy distributions by name, where a number fixes a parameter, or is one
-    distribution. The rest is as in `from_log_density`; derivatives are those of `f` alone.
+    The other arguments are as in `from_log_density`, and derivatives are those of `f` alone.
+
+    Parameters
+    ----------
+    priors
+        Priors by name, where a number fixes a parameter; or one, named `x`. A prior is a
+        continuous SciPy distribution of either style; a list of them; what `iid`, `truncated`,
+        `mixture`, `lkj`, `flat` or `given` returns; a support, which is flat; or a function from
+        other parameters to a distribution.
     """
     joint = Priors(priors)
     kernel = Kernel(f, joint.space, vectorized, "log likelihood")
