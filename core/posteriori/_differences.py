@@ -28,7 +28,7 @@ def differences(
     points, values
         Free points `(n, dim)` and their log densities.
     steps
-        `(n, dim, dim)`: each point's steps, one to a row.
+        Each point's `dim` steps, one to a row. They need not span the space.
     cross
         Whether to fill the off-diagonal entries, by one-sided differences. The cost for each
         point is `2 dim` evaluations without them and `dim (dim + 3) / 2` with them.
@@ -36,15 +36,15 @@ def differences(
     Returns `(n, dim)` and `(n, dim, dim)`, with NaN in any entry whose stencil met zero density.
     Beside such a cliff, the first difference is taken on the side that has density.
     """
-    n, dim = points.shape
+    n, dim, width = steps.shape
     first, second = _pairs(dim if cross else 0)
-    size = max(1, STENCIL_NUMBERS // (n * dim))
+    size = max(1, STENCIL_NUMBERS // (n * width))
     found = []
     for at in range(0, max(len(first), 1), size):
         offsets = [steps[:, first[at : at + size]] + steps[:, second[at : at + size]]]
         stencil = np.concatenate(offsets if at else [steps, -steps, *offsets], axis=1)
         stencil += points[:, None]
-        found.append(target.log_density(stencil.reshape(-1, dim)).reshape(n, -1))
+        found.append(target.log_density(stencil.reshape(-1, width)).reshape(n, -1))
     rise = np.concatenate(found, axis=1) - values[:, None]
     with np.errstate(all="ignore"):
         if cliffs := not np.isfinite(rise).all():

@@ -63,6 +63,8 @@ class Metered:
         self.hessian = self._counted("hessian")
         self.start = getattr(target, "start", None)
         self.priors = getattr(target, "priors", None)
+        self.proper = getattr(target, "proper", True)
+        self.normalised = getattr(target, "normalised", False)
         self.log_prior = getattr(target, "log_prior", None)
         self.from_unit_cube = getattr(target, "from_unit_cube", None)
 
@@ -88,7 +90,7 @@ class Metered:
             return None
 
         def counted(points: Array) -> Array:
-            self._spend(len(points))
+            self._spend(len(points) * getattr(function, "cost", 1))
             return self.dispatcher.map(kind, function, points)
 
         return counted

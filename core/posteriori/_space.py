@@ -81,6 +81,7 @@ class Space:
         self.supports: dict[str, Support] = {}
         self.fixed: dict[str, Any] = {}
         named: Mapping[str, Any] = params if isinstance(params, Mapping) else {"x": params}
+        self.declared = list(named)
         for name, given in named.items():
             if not isinstance(name, str):
                 raise TargetError(f"Parameter names are strings, but got {name!r}.")

@@ -1,0 +1,65 @@
+"""Choosing the frame in which a triangular map is fitted: which directions come first."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._warp_fit import Evidence
+
+
+def matched(reference: po.Gaussian, points: po.Array, weights: po.Array) -> po.Gaussian:
+    """The normal with the points' moments, shrunk in shape towards a reference."""
+    z, dim = reference.whiten(points), points.shape[1]
+    shift = weights @ z
+    spread = ((z - shift).T * weights) @ (z - shift)
+    shrinkage = min(1.0, dim * (weights @ weights))
+    spread += shrinkage * (np.diag(spread.diagonal()) - spread) + 1e-9 * np.eye(dim)
+    root = reference.root @ np.linalg.cholesky(spread)
+    return po.Gaussian(reference.mean + reference.root @ shift, root)
+
+
+def standardised(frame: po.Gaussian, evidence: Evidence) -> po.Gaussian:
+    """The frame moved and stretched along its own axes to fit the points."""
+    u = frame.whiten(evidence.points)
+    shift = evidence.weights @ u
+    sds = np.sqrt(evidence.weights @ np.square(u - shift)) + 1e-9
+    return po.Gaussian(frame.mean + frame.root @ shift, frame.root * sds)
+
+
+def axis_frame(
+    space: po.Space, shape: po.Gaussian, points: po.Array, excess: po.Array
+) -> po.Gaussian:
+    """A Cholesky frame of the coordinates themselves, led by those that bend the others most.
+
+    `excess` is the points' weight under the target less their weight under a normal.
+    """
+    z = np.clip(shape.whiten(points), -5, 5)
+    sds = np.linalg.norm(shape.root, axis=1)
+    directions = shape.root / sds[:, None]
+    along, squares = z @ directions.T, np.square(z) - 1
+    scaling, bending = (along.T * excess) @ squares, ((np.square(along) - 1).T * excess) @ z
+    influence = np.square(scaling).sum(1) + np.square(bending).sum(1)
+    influence += 0.1 * influence.mean()
+    # Third moments cannot tell cause from effect. In models, causes are scales and lone scalars.
+    lengths = np.concatenate([[s.dim] * s.dim for s in space.supports.values()])
+    order = np.argsort(-influence * np.where(space.linear, 1, 6) / lengths, kind="stable")
+    rotation = np.linalg.qr(directions[order].T)[0]
+    return po.Gaussian(shape.mean, shape.root @ rotation)
+
+
+def rotated_frame(shape: po.Gaussian, evidence: Evidence) -> po.Gaussian:
+    """A frame along the principal directions of the third moments, causes before effects."""
+    frame, weights = matched(shape, evidence.points, evidence.weights), evidence.weights
+    z = np.clip(frame.whiten(evidence.points), -6, 6)
+    thirds = np.array([((z.T * (weights * column)) @ z).ravel() for column in z.T])
+    rotation = np.linalg.eigh(thirds @ thirds.T)[1]
+    y = z @ rotation
+    squares = np.square(y) - weights @ np.square(y)
+    squares /= np.sqrt(weights @ np.square(squares))
+    # What row k gains in log likelihood as a predictor of column j's mean, or of its scale.
+    bending = -np.log1p(-np.minimum(np.square((squares.T * weights) @ y), 0.99)) / 2
+    scaling = np.square((y.T * weights) @ np.log(np.square(y) + 0.05)) / 4
+    gains = np.maximum(bending, scaling)
+    order = np.argsort(-np.maximum(gains - gains.T, 0).sum(1))
+    return po.Gaussian(frame.mean, frame.root @ rotation[:, order])

@@ -1,0 +1,174 @@
+"""Regular lattices of weights as a Posterior: their errors, and the density between nodes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+import posteriori as po
+
+MOST_NODES = 2**24
+# Irrational strides that spread successive points over a cell.
+STRIDES = np.sqrt([5.0, 2, 3, 7, 11, 13, 17, 19, 23, 29, 31, 37]) % 1
+
+
+def spread_by_one(array: po.Array, combine: Callable[..., Any], shifts: int = 1) -> po.Array:
+    """Combine each node with its neighbours, diagonal ones included, `shifts` times over."""
+    for axis in range(array.ndim):
+        head = (slice(None),) * axis
+        left, right = (*head, slice(None, -1)), (*head, slice(1, None))
+        for _ in range(shifts):
+            source, array = array, array.copy()
+            combine(array[left], source[right], out=array[left])
+            combine(array[right], source[left], out=array[right])
+    return array
+
+
+def alternations(signs: po.Array, phases: po.Array) -> po.Array:
+    """Null rules `(m, n)`: patterns that sum to nearly nothing over a well resolved integrand.
+
+    `signs` `(dim, n)` alternates along each axis. Two jumps can cancel under a plain alternation,
+    so each is also taken under a slow wave of these `phases`.
+    """
+    pairs = [a * b for a, b in itertools.combinations(signs, 2)]
+    return np.array([*signs, *pairs, *(signs * np.cos(phases)), *(signs * np.sin(phases))])
+
+
+@attrs.frozen(eq=False, slots=False)
+class Lattice:
+    """Weights on a box of nodes.
+
+    Parameters
+    ----------
+    log_weights
+        One for every node of the box, -inf where there is no mass.
+    place
+        Takes positions `(n, dim)`, in units of nodes, to free points.
+    nodes
+        The positions of the nodes with mass.
+    contrasts
+        `(m, len(nodes))`: the relative changes that turn the rule into each of its rivals.
+    """
+
+    log_weights: po.Array
+    place: Callable[[po.Array], po.Array]
+    nodes: po.Array
+    contrasts: po.Array
+
+    @functools.cached_property
+    def node_logs(self) -> po.Array:
+        return np.asarray(self.log_weights[tuple(self.nodes.T)])
+
+    @functools.cached_property
+    def log_doubt(self) -> float:
+        """The log of the most mass that any rival moves."""
+        top = self.node_logs.max()
+        return float(
+            top + np.log(np.abs(self.contrasts @ np.exp(self.node_logs - top)).max() + 1e-300)
+        )
+
+    @functools.cached_property
+    def _relative(self) -> po.Array:
+        return np.asarray(np.exp(self.log_weights - self.node_logs.max()))
+
+    @functools.cached_property
+    def _splines(self) -> list[po.Array]:
+        """Of the density's fourth root, which is broad and fades to zero, and of the density."""
+        from scipy import ndimage
+
+        return [ndimage.spline_filter(self._relative**p, mode="mirror") for p in (0.25, 1)]
+
+    @functools.cached_property
+    def _solid(self) -> po.Array:
+        """Which cubes between nodes have density at every corner."""
+        solid = np.pad(self.log_weights > -np.inf, 1, mode="edge")
+        for axis in range(solid.ndim):
+            solid = np.delete(solid, 0, axis) & np.delete(solid, -1, axis)
+        return solid
+
+    @functools.cached_property
+    def headroom(self) -> po.Array:
+        """For each node, about the most that the density in its cell exceeds its own."""
+        highest = spread_by_one(self.log_weights, np.maximum)[tuple(self.nodes.T)]
+        return np.asarray(
+            1.15 * ((1 + np.exp(np.minimum(highest - self.node_logs, 12) / 4)) / 2) ** 4
+        )
+
+    def scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
+        """Positions in the cells of chosen nodes, and each spline's density over the node's own.
+
+        No position lies beside a node without density, where a wall could be.
+        """
+        from scipy import ndimage
+
+        nodes = self.nodes[chosen]
+        clear = self._solid[tuple((nodes + (offsets >= 0)).T)]
+        mirrored = self._solid[tuple((nodes + (offsets < 0)).T)]
+        positions = nodes + offsets * np.where(clear, 1.0, -1.0 * mirrored)[:, None]
+        root, plain = (
+            ndimage.map_coordinates(spline, positions.T, mode="mirror", prefilter=False)
+            for spline in self._splines
+        )
+        ratios = np.stack([np.square(np.square(root)), plain]) / self._relative[tuple(nodes.T)]
+        return positions, np.where(clear, np.clip(ratios, 1e-9, 50), 1.0)
+
+
+class Rule:
+    """Lattices whose weights add up to one target."""
+
+    def __init__(self, target: po.Target, lattices: Sequence[Lattice]) -> None:
+        self.target, self.lattices = target, lattices
+        self._logs = np.concatenate([lattice.node_logs for lattice in lattices])
+        self._edges = np.cumsum([0] + [len(lattice.nodes) for lattice in lattices])
+        self._points = np.concatenate([lattice.place(lattice.nodes) for lattice in lattices])
+        self._weights = np.exp(self._logs - self._logs.max())
+        log_total = self._logs.max() + np.log(self._weights.sum())
+        self._doubt = min(sum(np.exp(lattice.log_doubt - log_total) for lattice in lattices), 0.4)
+        self._weights /= self._weights.sum()
+        self._totals, self._centre = np.cumsum(self._weights), self._weights @ self._points
+
+    def posterior(self) -> po.Posterior:
+        contrasts = np.concatenate([lattice.contrasts for lattice in self.lattices], axis=1)
+        with np.errstate(divide="ignore"):
+            rivals = self._logs + np.log1p(contrasts)
+        return po.Posterior.from_rule(self.target, self._points, self._logs, rivals, fill=self.fill)
+
+    def _scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
+        points, ratios = np.empty(offsets.shape), np.empty((2, len(chosen)))
+        for lattice, start, end in zip(self.lattices, self._edges, self._edges[1:], strict=False):
+            if (own := (chosen >= start) & (chosen < end)).any():
+                positions, ratios[:, own] = lattice.scatter(chosen[own] - start, offsets[own])
+                points[own] = lattice.place(positions)
+        return points, ratios
+
+    def fill(self, n: int, rng: np.random.Generator) -> tuple[po.Array, po.Array, po.Array]:
+        """Evenly spread points from between the nodes, as `Posterior.from_rule` takes them."""
+        dim, count = self.target.space.dim, np.arange(n)
+        marks = (count + rng.random()) * (self._totals[-1] / n)
+        chosen = np.minimum(np.searchsorted(self._totals, marks), len(self._totals) - 1)
+        offsets = (count[:, None] * STRIDES[:dim] + rng.random(dim)) % 1 - 0.5
+        # Nodes are stored along the last axis, so the marks themselves stratify it.
+        offsets[:, -1] = 0.5 - np.clip((self._totals[chosen] - marks) / self._weights[chosen], 0, 1)
+        points, ratios = self._scatter(chosen, offsets)
+        logs = np.log(ratios)
+        # What the rule itself cannot place, as at a jump, may lie on either side of any cut.
+        tilted = logs[0] + self._doubt * np.sign(points - self._centre).T
+        return points, logs[0], np.concatenate([logs[1:], tilted])
+
+    def sample(self, n: int, rng: np.random.Generator) -> po.Array:
+        """Independent draws from the interpolated density, by rejection within each cell."""
+        headroom = np.concatenate([lattice.headroom for lattice in self.lattices])
+        totals = np.cumsum(self._weights * headroom)
+        kept, count = [], 0
+        while count < n:
+            size = min(int(1.1 * totals[-1] * (n - count)) + 16, 2**16)
+            chosen = np.searchsorted(totals, rng.random(size) * totals[-1])
+            points, ratios = self._scatter(chosen, rng.random((size, self.target.space.dim)) - 0.5)
+            kept.append(points[rng.random(size) * headroom[chosen] < ratios[0]])
+            count += len(kept[-1])
+        return np.concatenate(kept)[:n]

@@ -1,0 +1,182 @@
+"""A triangular map between standard normal points and free points.
+
+In a whitened frame y, each coordinate is shifted and scaled by functions of those before it, then
+skewed and given its own two tails:
+
+    r[j] = (y[j] - shift[j](y[:j])) / exp(log_scale[j](y[:j]))
+    z[j] = sinh(power * (asinh(r[j]) - skew[j])) / power
+
+That covers regressions with unknown noise, funnels, hierarchies and curved ridges. Arrays here
+hold one row for each coordinate and one column for each point.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+import posteriori as po
+
+SHIFT, LOG_SCALE, SKEW, RIGHT, LEFT = range(5)
+ROLES = 5
+# Functions of one standardised coordinate. All but SQUARE grow at most linearly outside the data.
+ONE, LINEAR, SQUARE, ENERGY, SATURATING, *CURVES = range(9)
+DRIVERS = 3
+INTERACTING = 24
+
+Factor = tuple[int, int]
+Feature = tuple[Factor, Factor]
+UNIT: Factor = (-1, ONE)
+
+
+def _powers(u: po.Array) -> po.Array:
+    powers = np.empty((6, len(u)))
+    powers[0], powers[1], t = 1, u, np.tanh(u / 2.5)
+    np.multiply(t, t, out=powers[2])
+    for k in range(3, 6):
+        np.multiply(powers[k - 1], t, out=powers[k])
+    return powers
+
+
+@functools.cache
+def _orthonormal() -> po.Array:
+    """The combinations of `_powers` that make CURVES orthonormal under a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    powers = _powers(nodes)
+    return np.linalg.inv(np.linalg.cholesky(powers * weights @ powers.T / weights.sum()))[2:]
+
+
+@functools.cache
+def all_features(dim: int) -> tuple[Feature, ...]:
+    """Every product of two factors that a fit may use, ordered by the last coordinate needed."""
+    drivers = range(min(DRIVERS, dim - 1))
+    features = [(UNIT, UNIT)]
+    for i in range(dim - 1):
+        kinds = [LINEAR, SQUARE, SATURATING, *([ENERGY] * (i > 1)), *(CURVES * (i in drivers))]
+        features += [((i, kind), UNIT) for kind in kinds]
+        for k in drivers[: i if i < INTERACTING else 0]:
+            own = [LINEAR, *(CURVES[:2] * (i in drivers))]
+            pairs = itertools.product(own, [SATURATING, *CURVES[:3]])
+            features += [((i, mine), (k, theirs)) for mine, theirs in pairs]
+    return tuple(features)
+
+
+class Factors(dict[Factor, po.Array]):
+    """Functions of standardised coordinates `u`, each computed when it is first needed."""
+
+    def __init__(self, u: po.Array) -> None:
+        super().__init__({UNIT: np.ones(u.shape[1])})
+        self.u = u
+
+    def __missing__(self, key: Factor) -> po.Array:
+        (i, kind), u = key, self.u[key[0]]
+        if kind == LINEAR:
+            self[key] = u
+        elif kind == SQUARE:
+            self[key] = np.minimum(u * u, 100) - 1
+        elif kind == SATURATING:
+            self[key] = 2.5 * np.tanh(u / 2.5)
+        elif kind == ENERGY:
+            self[key] = np.log((4 + np.einsum("in,in->n", *[self.u[: i + 1]] * 2)) / (5 + i))
+        else:
+            curves = _orthonormal() @ _powers(u)
+            self.update({(i, curve): row for curve, row in zip(CURVES, curves, strict=True)})
+        return self[key]
+
+    def products(self, features: tuple[Feature, ...], out: po.Array | None = None) -> po.Array:
+        out = np.empty((len(features), self.u.shape[1])) if out is None else out
+        for row, (first, second) in zip(out, features, strict=True):
+            np.multiply(self[first], self[second], out=row)
+        return out
+
+
+class Pulled(NamedTuple):
+    """The steps from y to z, which the fit differentiates."""
+
+    z: po.Array
+    log_slopes: po.Array
+    r: po.Array
+    inverse_scale: po.Array
+    t: po.Array
+    power: po.Array
+    cosh: po.Array
+    hypot_squared: po.Array
+
+
+def _tail_powers(shape: po.Array) -> po.Array:
+    return np.asarray(np.exp(np.clip(shape[RIGHT - SKEW :], -1.6, 0.9)))
+
+
+def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:
+    """Standardised coordinates to normal ones, given the features' values."""
+    shift, log_scale = coefficients[:SKEW] @ products
+    shape = coefficients[SKEW:, :, :1]
+    inverse_scale = np.exp(-np.clip(log_scale, -40, 20))
+    r = (u - shift) * inverse_scale
+    t = np.arcsinh(r) - shape[0]
+    power = np.where(t > 0, *_tail_powers(shape))
+    sinh = np.sinh(np.clip(power * t, -150, 150))
+    cosh, hypot_squared = np.sqrt(1 + sinh * sinh), 1 + r * r
+    log_slopes = np.log(cosh * inverse_scale / np.sqrt(hypot_squared)).sum(0)
+    return Pulled(sinh / power, log_slopes, r, inverse_scale, t, power, cosh, hypot_squared)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Warp:
+    """The map. With no features it is affine.
+
+    Parameters
+    ----------
+    frame
+        Free points are `frame.mean + frame.root @ u`.
+    coefficients
+        `(ROLES, dim, len(features))`. The first feature is the constant.
+    """
+
+    frame: po.Gaussian
+    features: tuple[Feature, ...] = ()
+    coefficients: po.Array = attrs.field(factory=lambda: np.empty(0))
+
+    @functools.cached_property
+    def _log_volume(self) -> float:
+        return self.frame.log_volume - len(self.frame.mean) * math.log(2 * math.pi) / 2
+
+    def inverse(self, points: po.Array) -> tuple[po.Array, po.Array]:
+        """Free points `(n, dim)` to z `(dim, n)`, and the log of |dz / dx|."""
+        u = np.ascontiguousarray(self.frame.whiten(points).T)
+        if not self.features:
+            return u, np.full(len(points), -self._log_volume)
+        pulled = pull(u, Factors(u).products(self.features), self.coefficients)
+        return pulled.z, pulled.log_slopes - self._log_volume
+
+    def forward(self, z: po.Array) -> tuple[po.Array, po.Array]:
+        """z `(dim, n)` to free points `(n, dim)`, and the log of |dz / dx|."""
+        u, log_slopes = z, np.full(z.shape[1], -self._log_volume)
+        if self.features:
+            u, bent = self._bend(z)
+            log_slopes += bent
+        return (self.frame.root @ u + self.frame.mean[:, None]).T, log_slopes
+
+    def _bend(self, z: po.Array) -> tuple[po.Array, po.Array]:
+        shape = self.coefficients[SKEW:, :, :1]
+        u, log_slopes = z.copy(), np.zeros(z.shape[1])
+        if len(shaped := np.flatnonzero(shape.any((0, 2)))):
+            power = np.where(z[shaped] > 0, *_tail_powers(shape[:, shaped]))
+            sinh = power * z[shaped]
+            r = u[shaped] = np.sinh(np.arcsinh(sinh) / power + shape[0, shaped])
+            log_slopes += np.log((1 + sinh * sinh) / (1 + r * r)).sum(0) / 2
+        factors, products = Factors(u), np.empty((len(self.features), z.shape[1]))
+        needs, ready = [feature[0][0] for feature in self.features], 0
+        for j, known in enumerate(np.searchsorted(needs, np.arange(len(z)))):
+            factors.products(self.features[ready:known], products[ready:known])
+            shift, log_scale = self.coefficients[:SKEW, j, :known] @ products[:known]
+            log_scale = np.minimum(np.maximum(log_scale, -40), 20)
+            u[j] = shift + u[j] * np.exp(log_scale)
+            log_slopes -= log_scale
+            ready = known
+        return u, log_slopes

@@ -1,0 +1,107 @@
+"""Self-normalised importance sampling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._blend import Blend
+from posteriori_plugins._replicates import (
+    MOST_NUMBERS,
+    Replicates,
+    blend_source,
+    block_for,
+    cube_source,
+)
+from posteriori_plugins._warp import Warp
+from posteriori_plugins.transport import Transport
+
+
+@attrs.frozen(kw_only=True)
+class Importance:
+    """Weigh draws from a proposal by the target's density over the proposal's.
+
+    The mean weight is the evidence. The result is in doubt if a few draws carry outsized weights.
+    No check on weights can see a mode that the proposal misses altogether.
+
+    Parameters
+    ----------
+    proposal
+        An Approximator or its name; a `Distribution` of free points; or SciPy distributions of the
+        natural values, by name or one for all. An Approximator's normal distribution gets a
+        heavy-tailed copy for one draw in nine, since its own tails are nearly always too light.
+    points
+        "sobol" for randomised Sobol points in independent replicates, or "random". A proposal with
+        no map from the unit cube always gets random points.
+
+    References
+    ----------
+    Geweke (1989), Econometrica 57(6), 1317-1339.
+    """
+
+    proposal: Any = Transport()
+    points: Literal["sobol", "random"] = attrs.field(
+        default="sobol", validator=attrs.validators.in_(("sobol", "random"))
+    )
+
+    def integrate(
+        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.Posterior:
+        distribution, doubts = self._distribution(target, rng)
+        stop.announce("importance")
+        if any(doubt.fault == "model" for doubt in doubts):
+            stop = stop.within(20_000)
+        block = min(block_for(stop.tol), 2 ** int(math.log2(max(stop.remaining / 8, 8))))
+        if self.points == "sobol" and isinstance(distribution, Blend):
+            posterior = Replicates(target, blend_source(distribution, block), rng).finish(stop)
+        elif self.points == "sobol" and getattr(distribution, "from_unit_cube", None):
+            posterior = Replicates(target, cube_source(distribution, block), rng).finish(stop)
+        else:
+            posterior = _at_random(target, distribution, rng, stop)
+        return posterior.annotated(diagnostics=doubts)
+
+    def _distribution(
+        self, target: po.Target, rng: np.random.Generator
+    ) -> tuple[Any, list[po.Diagnostic]]:
+        proposal = self.proposal
+        if isinstance(proposal, str | type) or hasattr(proposal, "approximate"):
+            proposal = po.resolve(proposal, "approximator").approximate(target, rng=rng)
+        if isinstance(proposal, po.Approximation):
+            distribution = proposal.distribution
+            if isinstance(distribution, po.Gaussian):
+                distribution = Blend((Warp(distribution),), np.ones(1))
+            # The weights correct a poor fit, and have their own checks.
+            return distribution, [d for d in proposal.diagnostics if d.code != "poor_fit"]
+        if hasattr(proposal, "log_density"):
+            return proposal, []
+        return po.InFreeCoordinates(target.space, proposal), []
+
+
+def _at_random(
+    target: po.Target, proposal: po.Distribution, rng: np.random.Generator, stop: po.Stop
+) -> po.Posterior:
+    points, log_weights = np.empty((0, target.space.dim)), np.empty(0)
+    size, doubted = max(2, min(stop.remaining, 16 * block_for(stop.tol))), 0
+    while True:
+        fresh = proposal.sample(size, rng)
+        points = np.concatenate([points, fresh])
+        log_weights = np.append(
+            log_weights, target.log_density(fresh) - proposal.log_density(fresh)
+        )
+        posterior = po.Posterior.from_samples(target, points, log_weights)
+        shortfall = stop.shortfall(posterior)
+        if shortfall <= 1 and (not posterior.check(stop.tol) or (doubted := doubted + 1) > 2):
+            return posterior
+        growth = 1.1 * min(shortfall, 3) ** 2 - 1 if shortfall > 1 else 1
+        room = min(stop.remaining, MOST_NUMBERS // target.space.dim - len(points))
+        if (size := min(math.ceil(growth * len(points)), room)) < 1:
+            return posterior
+
+
+@po.hookimpl
+def posteriori_methods() -> dict[str, po.MethodFactory]:
+    return {"importance": Importance}
