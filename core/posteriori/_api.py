@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
+from concurrent.futures import Executor
 
 import numpy as np
 
 from posteriori._approximation import Approximation, named_approximation
-from posteriori._derivatives import check_derivatives
 from posteriori._errors import TargetError
 from posteriori._metered import DEFAULT_BUDGET, Metered
 from posteriori._mode import Mode, find_mode
@@ -17,21 +17,10 @@ from posteriori._posterior import Posterior
 from posteriori._protocols import Approximator, Integrator, Optimizer, Sampler, Target
 from posteriori._registry import resolve
 from posteriori._results import Draws
+from posteriori._run import Doubts, Path, Settings, count, execute
 from posteriori._stop import Stop
 from posteriori._types import Seed, Values
-from posteriori._verdict import judge, warn
-
-
-def _count(name: str, value: float) -> int:
-    if not (isinstance(value, numbers.Real) and 1 <= value < math.inf and value == int(value)):
-        raise TargetError(f"{name} must be a whole number of at least 1, but got {value!r}.")
-    return int(value)
-
-
-def _begin(target: Target, budget: int, rng: Seed) -> tuple[Metered, np.random.Generator]:
-    metered, rng = Metered(target, _count("max_evaluations", budget)), np.random.default_rng(rng)
-    check_derivatives(metered, rng)
-    return metered, rng
+from posteriori._verdict import judge
 
 
 def infer(
@@ -42,6 +31,10 @@ def infer(
     max_evaluations: int = DEFAULT_BUDGET,
     rng: Seed = None,
     progress: bool | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    checkpoint: Path | None = None,
+    batch_size: int | None = None,
 ) -> Posterior:
     """Compute a target's posterior.
 
@@ -55,7 +48,27 @@ def infer(
     max_evaluations
         A method that nears this budget returns what it has, unconverged.
     rng
-        A seed or a Generator. The same seed gives the same bits.
+        A seed or a Generator. The same seed gives the same bits, for any number of workers.
+    progress
+        Whether to show a progress bar. By default it appears after two seconds, on a terminal or
+        in a notebook.
+    executor
+        Evaluates the density: any `concurrent.futures.Executor`, such as Dask's
+        `client.get_executor()`. It is left open.
+    workers
+        The short form of `executor`: this many local processes, which take lambdas and closures.
+    checkpoint
+        A file that records finished evaluations. Running again replays them and carries on.
+    batch_size
+        The most points in one call of a vectorised function, which is also the least that a
+        worker is given. By default it is set from the memory that a point takes.
+
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C, with the work done so far.
+    CheckpointError
+        If the checkpoint is another model's, is in use or cannot be written.
 
     Warns
     -----
@@ -65,16 +78,21 @@ def infer(
     if not (isinstance(tol, numbers.Real) and 0 < tol < math.inf):
         raise TargetError(f"tol must be a number above 0, but got {tol!r}.")
     integrator = resolve(method, "integrator")
-    metered, rng = _begin(target, max_evaluations, rng)
-    stop = Stop(tol, metered.budget, lambda: metered.evaluations)
-    posterior = integrator.integrate(metered, rng=rng, stop=stop)
-    if not isinstance(posterior, Posterior):
-        raise TypeError(f"{integrator!r} must return a Posterior, but gave {posterior!r:.80}.")
-    if not stop.status.route:
-        stop.announce(type(integrator).__name__)
-    posterior = judge(posterior, metered, stop)
-    warn(posterior.diagnostics)
-    return posterior
+
+    def job(metered: Metered, rng: np.random.Generator, stop: Stop) -> tuple[Posterior, Doubts]:
+        posterior = integrator.integrate(metered, rng=rng, stop=stop)
+        if not isinstance(posterior, Posterior):
+            raise TypeError(f"{integrator!r} must return a Posterior, but gave {posterior!r:.80}.")
+        if not stop.status.route:
+            stop.announce(type(integrator).__name__)
+        stop.status.latest = posterior
+        posterior = judge(posterior, metered, stop)
+        return posterior, posterior.diagnostics
+
+    shared = Settings(
+        max_evaluations, rng, progress, executor, workers, checkpoint, batch_size, tol
+    )
+    return execute(target, integrator, job, shared)
 
 
 def maximize(
@@ -85,18 +103,27 @@ def maximize(
     jacobian: bool = False,
     max_evaluations: int = DEFAULT_BUDGET,
     rng: Seed = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    checkpoint: Path | None = None,
+    batch_size: int | None = None,
 ) -> Mode:
     """Find a target's mode, with sds from the observed information.
 
     By default it is the textbook MAP: the maximum over natural values, at or inside the bounds.
-    With `jacobian=True` it is the mode of the free coordinates.
+    With `jacobian=True` it is the mode of the free coordinates. The arguments from
+    `max_evaluations` on are those of `infer`.
     """
     optimizer = resolve(method, "optimizer")
-    metered, rng = _begin(target, max_evaluations, rng)
-    point = metered.start if start is None else metered.space.start_point(start)
-    mode = find_mode(optimizer, metered, rng, point, jacobian)
-    warn(mode.diagnostics)
-    return mode
+
+    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
+        point = metered.start if start is None else metered.space.start_point(start)
+        mode = find_mode(optimizer, metered, rng, point, jacobian)
+        return mode, mode.diagnostics
+
+    shared = Settings(max_evaluations, rng, progress, executor, workers, checkpoint, batch_size)
+    return execute(target, optimizer, job, shared)
 
 
 def approximate(
@@ -105,13 +132,24 @@ def approximate(
     method: Approximator | str = "laplace",
     max_evaluations: int = DEFAULT_BUDGET,
     rng: Seed = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    checkpoint: Path | None = None,
+    batch_size: int | None = None,
 ) -> Approximation:
-    """Fit a tractable distribution to a target. It claims no error bar."""
+    """Fit a tractable distribution to a target. It claims no error bar.
+
+    The arguments from `max_evaluations` on are those of `infer`.
+    """
     approximator = resolve(method, "approximator")
-    metered, rng = _begin(target, max_evaluations, rng)
-    approximation = named_approximation(approximator.approximate(metered, rng=rng), metered)
-    warn(approximation.diagnostics)
-    return approximation
+
+    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Approximation, Doubts]:
+        approximation = named_approximation(approximator.approximate(metered, rng=rng), metered)
+        return approximation, approximation.diagnostics
+
+    shared = Settings(max_evaluations, rng, progress, executor, workers, checkpoint, batch_size)
+    return execute(target, approximator, job, shared)
 
 
 def sample(
@@ -121,19 +159,29 @@ def sample(
     method: Sampler | str | None = None,
     max_evaluations: int | None = None,
     rng: Seed = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    checkpoint: Path | None = None,
+    batch_size: int | None = None,
 ) -> Values:
     """`n` independent draws by name.
 
     The default method is `inverse_cdf` in one dimension and `rejection` above it, and the default
-    budget grows with `n`.
+    budget grows with `n`. The arguments from `max_evaluations` on are those of `infer`.
     """
-    n = _count("n", n)
-    metered, rng = _begin(target, max_evaluations or DEFAULT_BUDGET + 100 * n, rng)
-    default = "inverse_cdf" if metered.space.dim == 1 else "rejection"
-    sampler = resolve(method or default, "sampler")
-    draws = sampler.sample(metered, n, rng=rng)
-    draws = draws if isinstance(draws, Draws) else Draws(np.asarray(draws))
-    if draws.points.shape != (n, metered.space.dim):
-        raise TypeError(f"{sampler!r} must give {n} free points, not shape {draws.points.shape}.")
-    warn(draws.diagnostics)
-    return metered.space.constrain(draws.points)
+    n = count("n", n)
+    if method is None:
+        method = "inverse_cdf" if Metered(target).space.dim == 1 else "rejection"
+    sampler = resolve(method, "sampler")
+
+    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Values, Doubts]:
+        draws = sampler.sample(metered, n, rng=rng)
+        draws = draws if isinstance(draws, Draws) else Draws(np.asarray(draws))
+        if (shape := draws.points.shape) != (n, metered.space.dim):
+            raise TypeError(f"{sampler!r} must give {n} free points, not shape {shape}.")
+        return metered.space.constrain(draws.points), draws.diagnostics
+
+    budget = DEFAULT_BUDGET + 100 * n if max_evaluations is None else max_evaluations
+    shared = Settings(budget, rng, progress, executor, workers, checkpoint, batch_size)
+    return execute(target, sampler, job, shared)
