@@ -13,7 +13,9 @@ from scipy import special
 from posteriori._errors import TargetError
 from posteriori._priors import Priors
 from posteriori._space import Space
+from posteriori._supports import Circular, Support
 from posteriori._types import Array
+from posteriori._univariate import placed
 
 
 @attrs.frozen(eq=False)
@@ -66,23 +68,37 @@ class InFreeCoordinates:
 
     def __init__(self, space: Space, natural: Mapping[str, Any] | Any) -> None:
         self.space = space
-        self._flat: Any = natural if hasattr(natural, "log_density") else None
+        is_distribution = hasattr(natural, "log_density") and hasattr(natural, "sample")
+        self._flat: Any = natural if is_distribution else None
         if self._flat is None:
-            self._priors = Priors(natural)
-            given = self._priors.space.layout
-            named = isinstance(natural, Mapping)
-            if given.shapes != space.layout.shapes if named else given.size != space.layout.size:
+            self._priors = Priors(natural, "distribution")
+            given = self._priors.space
+            if given.anonymous:
+                fits = given.layout.size == space.layout.size
+            else:
+                fits = given.layout.shapes == space.layout.shapes
+            if not fits or given.dim != space.dim:
                 raise TargetError(
-                    f"The distribution is over {given.shapes}, but the model's parameters are "
-                    f"{space.layout.shapes}."
+                    f"The distribution is over {given.supports}, but the model's parameters are "
+                    f"{space.supports}."
+                )
+            if not self._priors.proper:
+                raise TargetError(
+                    f"The distribution of {', '.join(sorted(self._priors.improper))} is flat, so "
+                    "nothing can be drawn from it."
                 )
         has_cube = hasattr(natural, "from_unit_cube") if self._flat else self._priors.has_unit_cube
         self.from_unit_cube = self._from_unit_cube if has_cube else None
 
     def _free(self, values: Mapping[str, Array]) -> Array:
-        if not self._priors.space.anonymous:
-            return self.space.unconstrain(values)
-        return self.space.unconstrain(values["x"].reshape(len(values["x"]), -1))
+        named, theirs = dict(values), self._priors.space.supports
+        if self._priors.space.anonymous:
+            named = self.space.layout.split(values["x"].reshape(-1, self.space.layout.size))
+            theirs = dict.fromkeys(named, theirs["x"])
+        for name, ours in self.space.supports.items():
+            if _is_same_circle(ours, theirs[name]):
+                named[name] = placed(named[name], ours)
+        return self.space.unconstrain(named)
 
     def _from_unit_cube(self, uniform: Array) -> Array:
         if self._flat:
@@ -110,3 +126,10 @@ class InFreeCoordinates:
             natural = self._priors.log_density(layout.split(rows))
         total[usable] = natural + self.space.log_jacobian(inside)
         return total
+
+
+def _is_same_circle(a: Support, b: Support) -> bool:
+    """Whether two supports are circles of one size, wherever each is cut."""
+    if not (isinstance(a, Circular) and isinstance(b, Circular)):
+        return False
+    return bool(np.allclose((a.upper - a.lower)[:, None], b.upper - b.lower))

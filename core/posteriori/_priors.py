@@ -32,6 +32,8 @@ class Priors:
         The parameters, on their priors' supports.
     parts
         The free parameters' priors, each after those that it depends on.
+    improper
+        The names whose own prior is flat.
     proper, has_unit_cube
         Whether the density is normalised, and so can be drawn from: whether no prior is flat.
     """
@@ -48,7 +50,8 @@ class Priors:
                         self.parts[name] = self._part(self.declared[name], parents, fixed)
         params = self.declared | {name: part.support for name, part in self.parts.items()}
         self.space = Space(params if isinstance(priors, Mapping) else params["x"])
-        self.proper = self.has_unit_cube = all(part.proper for part in self.parts.values())
+        self.improper = {name for name, part in self.parts.items() if not part.proper}
+        self.proper = self.has_unit_cube = not self.improper
         self._shaped = {name: p for name, p in self.parts.items() if not isinstance(p, Flat)}
 
     @contextlib.contextmanager
@@ -98,6 +101,19 @@ class Priors:
         arrays = {name: np.asarray(values[name], dtype=float) for name in self.parts}
         return _total(self.parts, arrays, len(next(iter(arrays.values()))))
 
+    def log_term(self, name: str, values: Values) -> Array:
+        """One parameter's term of `log_density`."""
+        return _total({name: self.parts[name]}, values, len(values[name]))
+
+    def draw_term(
+        self, name: str, values: Values, n: int, rng: np.random.Generator
+    ) -> Array | None:
+        """A draw of one parameter for each of `n` rows of its parents, or None if it is flat."""
+        if name in self.improper:
+            return None
+        with np.errstate(all="ignore"):
+            return _drawn(self.parts[name], _uniform(n, self.parts[name].support.dim, rng), values)
+
     def of_rows(self, rows: Array) -> Array:
         """The same for flat rows from `space.natural`, which need no copy and lie inside."""
         layout, count = self.space.layout, len(rows)
@@ -117,7 +133,7 @@ class Priors:
 
     def sample(self, n: int, rng: np.random.Generator) -> Values:
         """`n` independent draws of natural values."""
-        return self.from_unit_cube(np.maximum(rng.random((n, self.space.dim)), 2.0**-54))
+        return self.from_unit_cube(_uniform(n, self.space.dim, rng))
 
     def replaced(self, priors: Mapping[str, Any] | Any) -> Priors:
         """These priors, with some or all of them swapped. The supports may change.
@@ -146,6 +162,10 @@ class Priors:
             if (support.shape, support.dim) != (old.shape, old.dim):
                 raise TargetError(f"The new prior of {name} is on {support}, but it lies on {old}.")
         return new
+
+
+def _uniform(n: int, dim: int, rng: np.random.Generator) -> Array:
+    return np.asarray(np.maximum(rng.random((n, dim)), 2.0**-54))
 
 
 def _is_fixed(prior: Any) -> bool:

@@ -196,7 +196,7 @@ def shape_names(family: Any) -> list[str]:
 
 
 class Modern(FromScipy):
-    """One of SciPy's random variables, such as `stats.Logistic()` or `stats.exp(stats.Normal())`."""
+    """One of SciPy's random variables, such as `stats.exp(stats.Normal())`."""
 
     def __init__(self, variable: Any) -> None:
         self.variable = variable
