@@ -1,6 +1,16 @@
 """Targets with exact answers, and checks that catch wrong methods."""
 
 from posteriori.testing._cases import Case
+from posteriori.testing._checks import (
+    Check,
+    assert_near_truth,
+    check_approximator,
+    check_integrator,
+    check_optimizer,
+    check_sampler,
+    checks,
+    parametrize_with_checks,
+)
 from posteriori.testing._families import (
     FAMILIES,
     BetaBinomial,
@@ -16,11 +26,19 @@ __all__ = [
     "FAMILIES",
     "BetaBinomial",
     "Case",
+    "Check",
     "DirichletMultinomial",
     "GammaPoisson",
     "LinearRegression",
     "Normal",
     "NormalInverseGamma",
+    "assert_near_truth",
+    "check_approximator",
+    "check_integrator",
+    "check_optimizer",
+    "check_sampler",
+    "checks",
     "conjugate_targets",
+    "parametrize_with_checks",
     "random_case",
 ]

@@ -1,4 +1,4 @@
-"""The conjugate models. Each is given by its data's sufficient statistics, and has a fixed prior."""
+"""The conjugate models, each given by its data's sufficient statistics and with a fixed prior."""
 
 from __future__ import annotations
 

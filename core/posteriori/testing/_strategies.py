@@ -16,7 +16,6 @@ from posteriori.testing._families import (
     BetaBinomial,
     DirichletMultinomial,
     GammaPoisson,
-    LinearRegression,
     Normal,
     NormalInverseGamma,
 )
