@@ -1,0 +1,281 @@
+"""An adaptive run of tempered particles, which learns a target's shape and gives no answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._blend import log_sum
+from posteriori_plugins._chart_fit import fit_atlas, suspects
+from posteriori_plugins._charts import Affine, Chart, Mix
+from posteriori_plugins._moves import Moves, Particles, Path
+from posteriori_plugins._profile import profile
+from posteriori_plugins._survey import Survey
+
+MOST_TEMPERATURES = 300
+MOST_ROUNDS = 30
+SNAPSHOTS = 8
+# The shares of the charts for ever rarer parts that the atlas misses, beside 1 for its own.
+PATCH_SHARES = (0.2, 0.12, 0.08, 0.06)
+
+
+@attrs.frozen(eq=False)
+class _Prior:
+    target: Any
+
+    def sample(self, n: int, rng: np.random.Generator) -> po.Array:
+        uniform = np.maximum(rng.random((n, self.target.space.dim)), 2.0**-54)
+        return np.asarray(self.target.from_unit_cube(uniform))
+
+    def log_density(self, points: po.Array) -> po.Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.fmax(self.target.log_prior(points), -np.inf))
+
+
+def surveyed_start(target: po.Target, found: Survey) -> Mix:
+    """Student's t at each peak, and a little of the prior or of a wide distribution."""
+    dim = target.space.dim
+    parts: list[Any] = [Chart((Affine.of(peak.gaussian),), max(3, dim / 4)) for peak in found.peaks]
+    if all(getattr(target, name, None) for name in ("from_unit_cube", "log_prior")):
+        parts.append(_Prior(target))
+    else:
+        parts.append(Chart((Affine.along(np.zeros(dim), np.eye(dim), np.full(dim, 2.0)),), 3.0))
+    # Laplace's masses can be far off, so light peaks get more than they seem to deserve.
+    return Mix(parts, np.append(found.shares + 0.3 / len(found.peaks), 0.15))
+
+
+def resample(log_weights: po.Array, n: int, rng: np.random.Generator) -> po.Array:
+    """Indices of `n` equally weighted entries, in order, by systematic resampling."""
+    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
+    marks = (np.arange(n) + rng.random()) * (totals[-1] / n)
+    return np.asarray(np.minimum(np.searchsorted(totals, marks, "right"), totals.argmax()))
+
+
+def next_temperature(log_ratio: po.Array, temperature: float, keep: float) -> float:
+    """The highest temperature whose weights keep this share of the effective sample size."""
+    with np.errstate(over="ignore"):
+        gaps = np.maximum(log_ratio[log_ratio > -np.inf] - log_ratio.max(), -1e300)
+
+    def enough(step: float) -> bool:
+        weights = np.exp(step * gaps)
+        return bool(weights.sum() ** 2 >= keep * len(gaps) * (weights @ weights))
+
+    low, high = -700.0, math.log(1 - temperature)
+    if enough(1 - temperature):
+        return 1.0
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        low, high = (middle, high) if enough(math.exp(middle)) else (low, middle)
+    return temperature + math.exp(low)
+
+
+def first_particles(path: Path, n: int, rng: np.random.Generator) -> Particles:
+    """Draws from the start, of which some have density."""
+    particles = path.draw(n, rng)
+    if particles.log_ratio.max() == -np.inf:
+        raise po.UnsupportedTarget(
+            f"The target has no density at any of {n:,} draws from the starting distribution. "
+            'Give one that covers the posterior, or use method="auto".'
+        )
+    return particles
+
+
+def features(particles: Particles, frame: Affine) -> po.Array:
+    """Bounded functions by which to judge mixing: each coordinate, and the log density."""
+    heights = (particles.log_target - np.median(particles.log_target)) / len(frame.centre) ** 0.5
+    scaled = (particles.points - frame.centre) / np.linalg.norm(frame.colour, axis=0)
+    return np.asarray(np.tanh(np.column_stack([scaled, heights]) / 2))
+
+
+def walk(
+    moves: Moves,
+    particles: Particles,
+    temperature: float,
+    steps: range,
+    rng: np.random.Generator,
+    stop: po.Stop,
+) -> list[Particles]:
+    """Every state visited until the particles have half forgotten where they began."""
+    began, history = features(particles, moves.frame), [particles]
+    began -= began.mean(0)
+    while len(history) < steps.stop and stop.remaining >= moves.dearest * len(began):
+        history.append(moves.step(history[-1], temperature, rng))
+        if len(history) > steps.start:
+            now = features(history[-1], moves.frame)
+            if ((began * now).mean(0) <= 0.45 * began.std(0) * now.std(0) + 1e-12).all():
+                break
+    return history
+
+
+def pooled(history: list[Particles]) -> Particles:
+    """Some states of every chain, with each chain's adjacent."""
+    chosen = history[:0:-1][:: max(1, len(history) // SNAPSHOTS)][:SNAPSHOTS] or history
+    stacks = (np.stack(field, axis=1) for field in zip(*chosen, strict=True))
+    return Particles(*(stack.reshape(-1, *stack.shape[2:]) for stack in stacks))
+
+
+@attrs.frozen(eq=False)
+class Pilot:
+    """What the pilot learnt.
+
+    Parameters
+    ----------
+    moves
+        Still being tuned. Their atlas is fitted to `draws`, which are roughly from the target.
+    particles
+        The chains' last states.
+    settled
+        Whether the particles had stopped drifting when the pilot ended.
+    """
+
+    moves: Moves
+    draws: Particles
+    particles: Particles
+    settled: bool
+
+    def proposal(self) -> Mix:
+        """The atlas and the first start, each with a share by its merit and neither with none."""
+        parts = [self.moves.atlas, self.moves.path.start]
+        held = self.draws.take(slice(3 * len(self.draws.points) // 4, None))
+        terms = np.array([self.moves.atlas.log_density(held.points), held.log_start])
+        shares = np.ones(2)
+        for _ in range(20):
+            weighted = terms + np.log(shares)[:, None]
+            shares = np.maximum(np.exp(weighted - log_sum(weighted)).mean(1), 0.1)
+        return Mix(parts, shares)
+
+
+def explore(path: Path, chains: int, rng: np.random.Generator, stop: po.Stop) -> Pilot:
+    """Temper from the start to the target, then move and refit until neither changes anything."""
+    moves, particles = _climb(path, chains, rng, stop.within(0.5 * stop.remaining))
+    pilot = _settle(moves, particles, 2, 24, rng, stop.within(0.3 * stop.remaining))
+    profiles = _profiles(pilot, stop.within(0.4 * stop.remaining))
+    if profiles or not pilot.settled:
+        moves.atlas = _joined(moves.atlas, profiles)
+        settling = stop.within(0.7 * stop.remaining)
+        pilot = _settle(moves, pilot.particles, MOST_ROUNDS, 48, rng, settling, profiles)
+    moves.atlas = _patched(pilot, chains // 2, rng, stop)
+    return pilot
+
+
+def _profiles(pilot: Pilot, stop: po.Stop) -> list[Chart]:
+    """A profile chart, if the draws are far from normal and one follows their density well."""
+    moves, draws = pilot.moves, pilot.draws.take(slice(None, None, 3))
+    frame, charts = moves.frame, moves.atlas.parts
+    if len(frame.centre) == 1 or len(charts) == len(charts[0].steps) == 1:
+        return []
+
+    def misfit(distribution: po.Distribution) -> float:
+        ratios = draws.log_target - np.fmax(distribution.log_density(draws.points), -1e200)
+        return float(np.ptp(np.quantile(ratios, [0.16, 0.84]))) / 2
+
+    for axis in suspects(draws.points - frame.centre, frame.forward(draws.points)[0]):
+        chart = profile(moves.path.target, frame, axis, stop)
+        if chart and misfit(chart) < max(1, 1.5 * misfit(moves.atlas)):
+            return [chart]
+    return []
+
+
+def _joined(atlas: Mix, charts: Sequence[Chart]) -> Mix:
+    return Mix([*atlas.parts, *charts], np.append(atlas.shares, np.ones(len(charts))))
+
+
+def _climb(
+    path: Path, chains: int, rng: np.random.Generator, stop: po.Stop
+) -> tuple[Moves, Particles]:
+    pool, temperature, stage = first_particles(path, 2 * chains, rng), 0.0, 0
+    frame = _rough_frame(pool.points[pool.log_ratio > -np.inf])
+    moves = Moves(path, Mix([Chart((frame,), 3.0)], np.ones(1)), frame)
+    while True:
+        hurried = stop.remaining < 8 * moves.dearest * chains or stage == MOST_TEMPERATURES
+        higher = 1.0 if hurried else next_temperature(pool.log_ratio, temperature, 0.4)
+        gaps = pool.log_weights(higher - temperature)
+        draws = pool.points[resample(gaps, len(gaps), rng)]
+        guide = moves.frame if stage else _rough_frame(draws, frame)
+        moves.atlas, moves.frame = fit_atlas(draws, guide, rng)
+        particles, temperature = pool.take(resample(gaps, chains, rng)), higher
+        if temperature == 1:
+            return moves, particles
+        pool = pooled(walk(moves, particles, temperature, range(3, 17), rng, stop))
+        stage += 1
+
+
+def _rough_frame(points: po.Array, fallback: Affine | None = None) -> Affine:
+    """Each coordinate's own place and scale."""
+    low, centre, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
+    spare = 1.0 if fallback is None else np.diag(fallback.colour)
+    return Affine.along(centre, np.eye(len(centre)), np.where(high > low, (high - low) / 2, spare))
+
+
+def _settle(
+    moves: Moves,
+    particles: Particles,
+    rounds: int,
+    steps: int,
+    rng: np.random.Generator,
+    stop: po.Stop,
+    kept: Sequence[Chart] = (),
+) -> Pilot:
+    pool, settled, (chains, dim) = particles, False, particles.points.shape
+    for _ in range(rounds):
+        if settled or stop.remaining < 4 * moves.dearest * chains:
+            break
+        history = walk(moves, particles, 1.0, range(SNAPSHOTS, steps + 1), rng, stop)
+        pool, particles, old = pooled(history), history[-1], moves.atlas
+        fitted, moves.frame = fit_atlas(pool.points, moves.frame, rng)
+        moves.atlas = _joined(fitted, kept)
+        held = pool.points[3 * len(pool.points) // 4 :]
+        gain = (moves.atlas.log_density(held) - old.log_density(held)).mean()
+        before, after = (features(side, moves.frame)[:, :dim] for side in (history[0], particles))
+        drift = np.abs((after - before).mean(0)) / ((after - before).std(0) + 1e-300)
+        settled = gain < 0.1 and drift.max() * math.sqrt(chains) < 3.5
+    return Pilot(moves, pool, particles, bool(settled))
+
+
+class _Missed:
+    """The part of a target where its ratio to a distribution is above a level."""
+
+    def __init__(self, target: po.Target, fitted: po.Distribution, level: float) -> None:
+        self.target, self.fitted, self.level, self.space = target, fitted, level, target.space
+        self.gradient = getattr(target, "gradient", None)
+
+    def log_density(self, points: po.Array) -> po.Array:
+        found = self.target.log_density(points)
+        return np.where(found >= self.level + self.fitted.log_density(points), found, -np.inf)
+
+
+def _patched(pilot: Pilot, chains: int, rng: np.random.Generator, stop: po.Stop) -> Mix:
+    """The atlas, with further charts for the tails and necks that it covers worst.
+
+    Chains seldom enter what their moves fit badly, and nothing in their states shows it. So
+    scouts are confined to the worst covered tenth, which they explore in earnest, and so on.
+    """
+    atlas, target = pilot.moves.atlas, pilot.moves.path.target
+    typical = np.median(pilot.draws.log_target - atlas.log_density(pilot.draws.points))
+    for level, share in enumerate(PATCH_SHARES):
+        log_fitted = np.fmax(atlas.log_density(pilot.draws.points), -1e200)
+        ratios = pilot.draws.log_target - log_fitted
+        covered = ratios.max() < typical + 1 and level > 0
+        if covered or stop.remaining < 60 * pilot.moves.dearest * chains:
+            break
+        cut = np.quantile(ratios, 0.9, method="lower")
+        scouts = pilot.draws._replace(log_start=log_fitted).take(
+            resample(np.where(ratios >= cut, 0, -np.inf), chains, rng)
+        )
+        target = _Missed(target, atlas, cut)
+        moves = Moves(Path(target, atlas), atlas, pilot.moves.frame)
+        pilot = _settle(moves, scouts, 2, 16, rng, stop)
+        held = pilot.draws.take(slice(3 * len(pilot.draws.points) // 4, None))
+        gains = np.logaddexp(
+            0, math.log(share) + moves.atlas.log_density(held.points) - held.log_start
+        )
+        if gains.mean() < 0.3 or (held.log_ratio.max() < typical + 1):
+            break
+        shares = np.append(atlas.shares, share * moves.atlas.shares)
+        atlas = Mix([*atlas.parts, *moves.atlas.parts], shares)
+    return atlas
