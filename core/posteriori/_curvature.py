@@ -178,6 +178,7 @@ def derivatives(
         if precise:
             finer = (4 * slope - slopes[1]) / 3
             slope, second = np.where(np.isnan(finer), slope, finer), (2 * second + seconds[1]) / 3
+            np.fill_diagonal(second, (4 * seconds[0].diagonal() - seconds[1].diagonal()) / 3)
     if hessian and cross:
         second = axes @ hessian(point[None])[0] @ axes.T
     return slope, second
@@ -235,7 +236,10 @@ def _extrapolated(
             np.concatenate([added, old] if larger else [old, added])
             for added, old in zip(new, (steps, table, rounding), strict=True)
         )
-    return refined[at, 0], refined[at, 1:], gaps[at] + floor
+    # Rounding hurts a first difference far less, so the gradient can take the finest step.
+    finest = refined[-1, 0]
+    clearer = np.abs(finest - refined[at, 0]) > 8 * noise / steps[-1]
+    return np.where(clearer, finest, refined[at, 0]), refined[at, 1:], gaps[at] + floor
 
 
 def _checked_cheaply(

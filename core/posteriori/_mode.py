@@ -66,7 +66,9 @@ class Mode:
 
     def __repr__(self) -> str:
         if self.space is None:
-            return f"Mode({self.point=}, {self.log_density=}, {self.converged=})".replace("self.", "")
+            return f"Mode({self.point=}, {self.log_density=}, {self.converged=})".replace(
+                "self.", ""
+            )
         values, sds = (
             np.concatenate([np.ravel(part) for part in named.values()])
             for named in (self.values, self.sd)
@@ -113,8 +115,12 @@ def find_mode(
             covariance = _covariance(mode, view) if mode.converged else covariance
     diagnostics = mode.diagnostics
     if not (mode.converged or diagnostics):
-        cause = f"{type(optimizer).__name__} stopped at {space.describe(mode.point)}, short of a mode."
-        diagnostics = (Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),)
+        cause = (
+            f"{type(optimizer).__name__} stopped at {space.describe(mode.point)}, short of a mode."
+        )
+        diagnostics = (
+            Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),
+        )
     held = np.flatnonzero(~mode.curvature.axes.any(0)) if mode.curvature else ()
     return attrs.evolve(
         mode,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._ascent import Ascent
+from posteriori_plugins._ascent import Ascent, secant_steps
 
 REACHES = 4.0 ** np.arange(-14, 7)
 IDENTIFY = "Give it a proper prior, fix it at a number, or remove it."
@@ -60,7 +60,7 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
                 fault="model",
                 code="wall",
             )
-        if rise.max() > visible:
+        if rise.max() > visible or found.information[axis] < 0:
             return po.Diagnostic(
                 f"The density still rises along {moved} at {where}, which is no mode.",
                 "Check that the posterior is proper and the density smooth, or try another start=.",
@@ -94,17 +94,15 @@ def _is_kink(rise: po.Array, visible: float) -> bool:
 
 
 def _is_ridge(state: Ascent, found: po.Curvature, axis: int, rise: po.Array) -> bool:
-    """Whether a fall along a straight line is made good along the regular axes."""
-    others = found.axes[found.regular]
+    """Whether most of a small fall along a straight line is made good along the other axes."""
+    others = np.delete(found.axes, axis, axis=0)
     if found.regular[axis] or not len(others):
         return False
     at = int((-rise[0] > 1e-6 + 1e3 * found.noise).argmax())
     point, value = state.point + REACHES[at] * found.axes[axis], state.value + rise[0, at]
-    moved = Ascent(state.target, point, value, others, 0, found.noise)
-    for _ in range(4):
-        slope = moved.derivatives(found.noise, cross=False, precise=False)[0]
-        moved.best_of(np.outer([0.5, 1], slope))
-    return bool(state.value - moved.value < -0.01 * rise[0, at])
+    moved = Ascent(state.target, point, value, others, 30, roughness=found.noise)
+    secant_steps(moved, 30)
+    return bool(state.value - moved.value < -0.1 * rise[0, at])
 
 
 def too_rough(found: po.Curvature) -> po.Diagnostic | None:

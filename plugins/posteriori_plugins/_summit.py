@@ -8,14 +8,17 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins import _no_mode
-from posteriori_plugins._ascent import Ascent
+from posteriori_plugins._ascent import FEW_AXES, Ascent
 from posteriori_plugins._scan import scan
 
 # Takes a few steps, and says whether it then has nothing more to gain.
 Leg = Callable[[Ascent], bool]
 
-STARTS = 3
-CONFIRMATIONS = 8
+# The boldness of each path, and its first room in sds.
+PATHS = ((1.0, 3.0), (0.3, 0.3), (3.0, 1e3))
+SHORT_CLIMB = 2
+CONFIRMATIONS = 12
+FINAL = {"budget", "iterations", "unbounded"}
 
 
 def climb(
@@ -25,30 +28,55 @@ def climb(
     leg: Leg,
     max_iterations: int,
 ) -> po.Mode:
-    """Climb from the start; without one, from the best points of a scan until one leads to a mode."""
-    start = getattr(target, "start", None) if start is None else start
-    if start is None:
-        points, values = scan(target, rng)
-    else:
-        points = np.array(start, dtype=float).reshape(1, target.space.dim)
-        if (values := target.log_density(points))[0] == -np.inf:
-            raise po.TargetError(
-                f"The density is zero, NaN or undefined at the start, "
-                f"{target.space.describe(points[0])}. Give start= values where it is positive."
-            )
-    tried = []
-    for point, value in zip(points[:STARTS], values[:STARTS], strict=True):
-        state = Ascent(target, point, float(value), np.eye(len(point)), max_iterations)
+    """Climb from the start, or else from the best points of a scan.
+
+    A climb that fails, or is long enough to have strayed, is checked by another path.
+    """
+    points, values = _starts(target, rng, start)
+    best = None
+    for path, (boldness, room) in enumerate(PATHS):
+        at = min(path, len(points) - 1)
+        state = Ascent(target, points[at], float(values[at]), np.empty(0), max_iterations)
         try:
             with np.errstate(all="ignore"):
-                mode = _from_one_start(state, leg)
+                state.axes = po.find_axes(target, state.point, state.value)
+                state.boldness, state.room = boldness, room * state.axes.diagonal()
+                mode = _confirmed(state, leg)
+        except _Pole as pole:
+            mode = _stopped(state, _no_mode.pole(state, pole.args[0]))
         except po.BudgetExhausted:
             mode = _stopped(state, _no_mode.out_of_budget())
-        tried.append(mode)
-        if mode.converged or mode.diagnostics[0].code in {"budget", "iterations", "unbounded"}:
+        slack = 1e-6 + 10 * state.roughness
+        agreed = best is not None and abs(mode.log_density - best.log_density) <= slack
+        if best is None or (
+            mode.converged > best.converged if agreed else mode.log_density > best.log_density
+        ):
+            best = mode
+        easy = not (path or _strayed(state))
+        if mode.diagnostics[0].code in FINAL if mode.diagnostics else easy or agreed:
             break
-    best = max(tried, key=lambda found: found.log_density)
-    return mode if mode.converged and mode.log_density > best.log_density - 1e-6 else best
+    assert best is not None
+    return best
+
+
+def _strayed(state: Ascent) -> bool:
+    """Whether the climb was long for its few dimensions."""
+    return state.legs > SHORT_CLIMB and len(state.point) <= FEW_AXES
+
+
+def _starts(
+    target: po.Target, rng: np.random.Generator, start: po.Array | None
+) -> tuple[po.Array, po.Array]:
+    start = getattr(target, "start", None) if start is None else start
+    if start is None:
+        return scan(target, rng)
+    points = np.array(start, dtype=float).reshape(1, target.space.dim)
+    if (values := target.log_density(points))[0] == -np.inf:
+        raise po.TargetError(
+            f"The density is zero, NaN or undefined at the start, "
+            f"{target.space.describe(points[0])}. Give start= values where it is positive."
+        )
+    return points, values
 
 
 def _stopped(state: Ascent, doubt: po.Diagnostic) -> po.Mode:
@@ -61,7 +89,7 @@ class _Pole(Exception):
 
 def _slide(state: Ascent, movable: po.Array) -> bool:
     """Put coordinates on their bounds, or take them off. Says whether that changed anything."""
-    target, held = state.target, ~state.axes.any(0)
+    target, held = state.target, state.held
     if not (isinstance(target, po.WithoutJacobian) and (movable & ~target.space.linear).any()):
         return False
     slid = target.slide_to_bounds(state.point, state.value, movable)
@@ -75,69 +103,60 @@ def _slide(state: Ascent, movable: po.Array) -> bool:
     return bool(changed)
 
 
-def _from_one_start(state: Ascent, leg: Leg) -> po.Mode:
-    state.axes = po.find_axes(state.target, state.point, state.value)
-    from posteriori_plugins._ascent import X
-    state.room = X.get('r', 3) * state.axes.diagonal()
-    try:
-        return _confirmed(state, leg)
-    except _Pole as pole:
-        return _stopped(state, _no_mode.pole(state, pole.args[0]))
-
-
-def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
-    target, everything = state.target, np.ones(len(state.point), dtype=bool)
-    for attempts_left in range(CONFIRMATIONS, -1, -1):
-        _ascend(state, leg)
-        if state.runaway:
-            return _stopped(state, _no_mode.unbounded(state))
-        found = po.curvature(target, state.point, state.value, state.axes)
-        state.axes, state.roughness = found.axes, found.noise
-        settled = found.gain < 1e-10 + 4 * found.noise
-        if not (found.regular.all() or not attempts_left) and _slide(state, everything):
-            continue
-        if found.regular.all() and settled:
-            # The last Newton step is too small to change the curvature, or to see in the density.
-            if found.gain > 1e-20 + found.noise**2:
-                state.best_of(found.slope[None], slack=4 * found.noise)
-            doubt = _no_mode.too_rough(found)
-        elif state.iterations_left <= 0:
-            doubt = _no_mode.out_of_iterations()
-        elif attempts_left and _no_mode.escape(state, found):
-            continue
-        elif attempts_left > CONFIRMATIONS - 2 and (found.information > 0).all():
-            # In a sharply curved valley the curvature is steady only very near the mode.
-            state.best_of(found.slope[None], slack=4 * found.noise)
-            continue
-        else:
-            doubt = _no_mode.explain(state, found)
-        if doubt:
-            return _stopped(state, doubt)
-        return po.Mode(point=state.point, log_density=state.value, converged=True, curvature=found)
-    raise AssertionError("The last attempt always returns.")
-
-
 def _ascend(state: Ascent, leg: Leg) -> None:
     """Climb until there is nothing to gain, on the bounds or off them."""
-    from posteriori_plugins._ascent import X
-    legs, stride = 0, None
     while state.iterations_left > 0 and not state.runaway:
-        before, height, axes = state.point, state.value, state.axes
-        legs += 1
-        if legs > X.get("leap", 3) and stride is not None:
-            ahead = before + X.get("a", 2) * stride
-            if (value := float(state.target.log_density(ahead[None])[0])) > -np.inf:
-                state.point, state.value = ahead, value
+        before = state.point
+        state.legs += 1
         finished = not len(state.axes) or leg(state)
-        if state.value < height - 1e-6 - 10 * state.roughness:
-            state.point, state.value, state.axes, stride = before, height, axes, None
-            continue
-        stride = state.point - before
-        held = ~state.axes.any(0)
-        drifting = (np.abs(state.point - before) > 3) & (np.abs(state.point) > 5)
-        if _slide(state, held | drifting if finished else drifting):
+        outward = np.abs(state.point) - np.abs(before)
+        drifting = (outward > 3) & (np.abs(state.point) > 5)
+        if _slide(state, state.held | drifting if finished else drifting):
             state.iterations_left -= 1
         elif finished:
             return
         else:
-            state.measure_roughness()
+            state.noise(measure=True)
+
+
+def _polish(state: Ascent, found: po.Curvature) -> bool:
+    """Near a mode, take Newton's step on the measured curvature, which is finer than the climb's.
+
+    In a sharply curved valley it may fall a little, which the next one makes good.
+    """
+    near = (found.information > 0).all() and 1e-13 < found.gain < 1e-4
+    slack = 4 * found.noise + 100 * found.gain
+    return bool(near) and state.best_of(found.slope[None], slack) is not None
+
+
+def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
+    polishing = False
+    for attempts_left in range(CONFIRMATIONS, -1, -1):
+        if not polishing:
+            _ascend(state, leg)
+        if state.runaway:
+            return _stopped(state, _no_mode.unbounded(state))
+        found = po.curvature(state.target, state.point, state.value, state.axes)
+        state.axes, state.roughness = found.axes, found.noise
+        regular, rounding, polishing = found.regular.all(), 4 * found.noise, False
+        # A long climb suggests a curved valley, where the information changes within 1e-4 sd.
+        fussy = _strayed(state) and attempts_left > CONFIRMATIONS / 2 and rounding < 1e-7
+        if regular and found.gain < (1e-13 if fussy else 1e-10 + rounding):
+            # The last Newton step is too small to change the curvature, or to see in the density.
+            if found.gain > 1e-20 + found.noise**2:
+                state.best_of(found.slope[None], slack=rounding)
+            doubt = _no_mode.too_rough(found)
+        elif state.iterations_left <= 0:
+            doubt = _no_mode.out_of_iterations()
+        elif attempts_left and (
+            (not regular and _slide(state, np.ones(len(state.point), dtype=bool)))
+            or (polishing := _polish(state, found))
+            or _no_mode.escape(state, found)
+        ):
+            continue
+        else:
+            doubt = _no_mode.explain(state, found)
+        break
+    if doubt:
+        return _stopped(state, doubt)
+    return po.Mode(point=state.point, log_density=state.value, converged=True, curvature=found)

@@ -11,7 +11,9 @@ from posteriori_plugins.newton import Newton
 
 
 def _optimizer(given: po.Optimizer | str) -> po.Optimizer:
-    found: po.Optimizer = po.resolve(given, "optimizer") if not hasattr(given, "maximize") else given
+    found: po.Optimizer = (
+        po.resolve(given, "optimizer") if not hasattr(given, "maximize") else given
+    )
     return found
 
 
