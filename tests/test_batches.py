@@ -44,6 +44,18 @@ def test_a_cheap_function_keeps_large_calls_whatever_its_fixed_overhead():
     assert max(sizes) == 4096
 
 
+def test_compiling_for_a_new_shape_is_not_taken_for_a_batchs_memory():
+    density, compiled = Regression(), {}
+
+    def jitted(x):
+        if x.shape not in compiled:
+            compiled[x.shape] = [(lambda: bytearray(1000))() for _ in range(5000)]
+        return density(x)
+
+    fit(jitted, True, method=Rounds(5000))
+    assert max(density.sizes) == 1024
+
+
 def test_batch_size_sets_the_calls():
     density = Regression()
     fit(density, True, method=Rounds(5000), batch_size=3000)

@@ -19,6 +19,8 @@ FEWEST_FOR_CACHE = 16
 # A peak above both of these cannot come from the arrays that were seen, or from stray allocations.
 STRAY_BYTES = 2**20
 LIVE_ARRAYS = 32
+# More Python calls than this may be a compiler's, whose memory does not grow with the batch.
+FORMULA_CALLS = 2000
 
 
 def measure(function: Function, rows: Array) -> tuple[Array, int]:
@@ -30,15 +32,16 @@ def measure(function: Function, rows: Array) -> tuple[Array, int]:
     hold or return. The peak is consulted only when it shows that far larger arrays went unseen,
     as those of `(y - mu[:, None]) ** 2 @ weights` do.
     """
-    widest = 0
+    widest = calls = 0
 
     def watch(frame: FrameType, event: str, returned: Any) -> Any:
-        nonlocal widest
+        nonlocal widest, calls
         frame.f_trace_lines = False
         if event == "return":
+            calls += 1
             for value in (returned, *frame.f_locals.values()):
-                if type(value) is np.ndarray and value.nbytes > widest and len(rows) in value.shape:
-                    widest = value.nbytes
+                if issubclass(type(value), np.ndarray) and len(rows) in value.shape:
+                    widest = max(widest, value.nbytes)
         return watch
 
     tracer, tracing = sys.gettrace(), tracemalloc.is_tracing()
@@ -53,7 +56,8 @@ def measure(function: Function, rows: Array) -> tuple[Array, int]:
         sys.settrace(tracer)
         if not tracing:
             tracemalloc.stop()
-    per_row = (peak if peak > max(STRAY_BYTES, LIVE_ARRAYS * widest) else widest) / len(rows)
+    unseen = calls < FORMULA_CALLS and peak > max(STRAY_BYTES, LIVE_ARRAYS * widest)
+    per_row = (peak if unseen else widest) / len(rows)
     size = LARGEST_BATCH
     while size > 1 and size * per_row > (CACHE_BYTES if size > FEWEST_FOR_CACHE else MEMORY_BYTES):
         size //= 2

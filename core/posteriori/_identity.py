@@ -15,8 +15,8 @@ from posteriori._metered import Metered
 from posteriori._types import Array
 
 PROBES = 3
-# Another BLAS or thread count changes this many digits, and other data change more.
-ROUNDING = 1e-13
+# Another BLAS or thread count changes values by less than this, and other data by more.
+RELATIVE_ROUNDING, ABSOLUTE_ROUNDING = 1e-13, 1e-9
 
 
 def describe(target: Metered) -> dict[str, Any]:
@@ -91,5 +91,5 @@ def _telling(values: Array) -> Array:
 
 def _same(then: Array, now: Array) -> bool:
     return np.shape(then) == np.shape(now) and np.allclose(
-        then, now, rtol=ROUNDING, atol=10 * ROUNDING, equal_nan=True
+        then, now, RELATIVE_ROUNDING, ABSOLUTE_ROUNDING, equal_nan=True
     )

@@ -26,6 +26,8 @@ THREAD_VARIABLES = (
 # Pools between runs, by what their workers inherited. loky's own reusable executor would be
 # shared with the user's code, and shut down under it.
 _idle: dict[object, tuple[Any, threading.Timer]] = {}
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 class LocalPool(Executor):

@@ -106,6 +106,8 @@ class Run:
                 result, doubts = self._job(self._target, self._rng, self._stop)
         except KeyboardInterrupt as interrupt:
             stopped = Interrupted(self._advice(), self, self._latest())
+            for note in getattr(interrupt, "__notes__", []):
+                stopped.add_note(note)
             raise stopped.with_traceback(interrupt.__traceback__) from None
         warn(doubts)
         return result
