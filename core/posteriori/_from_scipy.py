@@ -34,7 +34,7 @@ def _lineage(kind: type) -> frozenset[str]:
 
 def scipy_classes(given: Any) -> frozenset[str]:
     """The names of the classes from `scipy.stats` that an object, or a class, descends from."""
-    return _lineage(given if isinstance(given, type) else type(given))  # type: ignore[arg-type]
+    return _lineage(given if isinstance(given, type) else type(given))
 
 
 def as_prior(given: Any) -> Prior:

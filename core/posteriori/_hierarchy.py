@@ -18,7 +18,7 @@ from posteriori._multivariate import same_support
 from posteriori._space import describe
 from posteriori._supports import Circular, Interval, Support
 from posteriori._types import Array, Function, Values
-from posteriori._univariate import Classic, Entrywise, Prior, placed
+from posteriori._univariate import Classic, Entrywise, Prior, ends_of, placed
 
 TRIAL_LEVELS = np.array([0.01, 0.35, 0.7, 0.99])
 
@@ -89,8 +89,7 @@ class Conditional:
         self.support = given.support or _hull([single.support for single in singles])
         self._shape = tuple(self.support.shape)
         if isinstance(singles[0].support, Circular) and isinstance(self.support, Interval):
-            ends = (end.reshape(self._shape) for end in (self.support.lower, self.support.upper))
-            self.support = Circular(next(ends), next(ends), self._shape)
+            self.support = Circular(*ends_of(self.support), self._shape)
         for single in singles:
             self._check_covered(single)
         if all(isinstance(single, Entrywise) for single in singles):
@@ -119,8 +118,7 @@ class Conditional:
         if theirs.shape != ours.shape:
             raise TargetError(f"Its distribution has shape {theirs.shape}, not {ours.shape}.")
         if isinstance(ours, Interval) and isinstance(theirs, Interval):
-            ends = (end.reshape(ours.shape) for end in (theirs.lower, theirs.upper))
-            self._check_ends(*ends, circular=isinstance(theirs, Circular))
+            self._check_ends(*ends_of(theirs), isinstance(theirs, Circular))
         elif not same_support(ours, theirs):
             raise TargetError(f"Its distribution is on {theirs}, not on {ours}.")
 
@@ -128,7 +126,7 @@ class Conditional:
         """Refuse mass outside the support, whose loss would change the parents' priors."""
         support = self.support
         assert isinstance(support, Interval)
-        least, most = support.lower.reshape(self._shape), support.upper.reshape(self._shape)
+        least, most = ends_of(support)
         if circular:
             wrong = np.abs((upper - lower) / (most - least) - 1) > 1e-6
         else:

@@ -133,7 +133,7 @@ class Wishart(Joint):
         # Bartlett's decomposition.
         size = len(self.root)
         (rows, columns), each = Correlation(size).below, np.arange(size)
-        factor = np.zeros((len(uniform), size, size))
+        factor: Array = np.zeros((len(uniform), size, size))
         squares = 2 * special.gammaincinv((self.df - each) / 2, uniform[:, :size])
         factor[:, each, each] = np.sqrt(np.maximum(squares, 1e-100))
         factor[:, rows, columns] = special.ndtri(uniform[:, size:])

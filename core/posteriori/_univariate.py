@@ -37,11 +37,16 @@ class Prior(abc.ABC):
         """Uniform points `(n, dim)` as draws `(n, *shape)`, by a map that need not be smooth."""
 
 
+def ends_of(support: Interval) -> tuple[Array, Array]:
+    """An interval's bounds, in the shape of its values."""
+    return support.lower.reshape(support.shape), support.upper.reshape(support.shape)
+
+
 def placed(values: Array, support: Support) -> Array:
     """Draws wrapped on to their circle, and moved off any bound that they were rounded to."""
     if not isinstance(support, Interval):
         return values
-    lower, upper = support.lower.reshape(support.shape), support.upper.reshape(support.shape)
+    lower, upper = ends_of(support)
     if isinstance(support, Circular):
         values = lower + (values - lower) % (upper - lower)
     least = np.maximum(np.nextafter(lower, np.inf), -LARGEST)
@@ -254,7 +259,7 @@ class Mixture(Entrywise):
         spanning = [part for part in parts if not part.circular] or parts[:1]
         lower = functools.reduce(np.minimum, (part.lower for part in spanning))
         self.upper = functools.reduce(np.maximum, (part.upper for part in spanning))
-        valid = np.True_
+        valid = np.array(True)
         for part, weight in zip(parts, weights, strict=True):
             valid = valid & (part.lower < part.upper) & (weight >= 0)
             if part.circular:

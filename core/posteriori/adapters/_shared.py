@@ -1,0 +1,70 @@
+"""What the adapters of modelling libraries share."""
+
+from __future__ import annotations
+
+import math
+from typing import NoReturn
+
+import attrs
+import numpy as np
+
+from posteriori._errors import TargetError
+from posteriori._supports import Interval
+from posteriori._types import Array, Function
+
+
+@attrs.frozen(eq=False)
+class Transformed:
+    """A support that only the other library has, through its own transform.
+
+    The three functions take batches, of shape `(n, *free_shape)` or `(n, *shape)`.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    free_shape: tuple[int, ...]
+    forward: Function
+    inverse: Function
+    log_volume: Function
+
+    def __repr__(self) -> str:
+        return f"{self.name}(shape={self.shape})"
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.free_shape)
+
+    def constrain(self, free: Array) -> Array:
+        return np.asarray(self.forward(free.reshape(-1, *self.free_shape)))
+
+    def unconstrain(self, values: Array) -> Array:
+        free = np.asarray(self.inverse(values)).reshape(-1, self.dim)
+        # An inverse ignores the entries that the others determine.
+        entries = tuple(range(1, values.ndim))
+        size = np.abs(values).max(entries, keepdims=True)
+        inside = (np.abs(self.constrain(free) - values) <= 1e-6 * size).all(entries)
+        return np.where(inside[:, None], free, np.nan)
+
+    def log_jacobian(self, free: Array) -> Array:
+        found = np.asarray(self.log_volume(free.reshape(-1, *self.free_shape)))
+        return np.where(np.isnan(found), -np.inf, found)
+
+
+def open_ended(lower: Array, upper: Array, shape: tuple[int, ...]) -> Interval:
+    """An interval with no bound where an end is NaN, which marks one that moves.
+
+    The model's density is zero past the true bound.
+    """
+    lower, upper = (
+        np.where(np.isnan(lower), -np.inf, lower),
+        np.where(np.isnan(upper), np.inf, upper),
+    )
+    return Interval(lower, upper, shape)
+
+
+def refuse_discrete(name: str, advice: str) -> NoReturn:
+    """Say that a latent variable must be summed out, and how."""
+    raise TargetError(
+        f"The latent variable {name} is discrete, and parameters must be continuous. "
+        f"Sum it out: {advice}."
+    )

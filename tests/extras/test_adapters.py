@@ -1,0 +1,256 @@
+"""Each adapter against the real library: names, constraints, gradients and evidence."""
+
+import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pymc as pm
+import pytest
+from numpyro.contrib.control_flow import scan
+from scipy import special, stats
+
+import posteriori as po
+from posteriori.adapters import from_jax, from_numpyro, from_pymc
+
+DOSE, DEATHS = np.array([-0.86, -0.30, -0.05, 0.73]), np.array([0, 1, 3, 5])
+Y = np.array([2.68, 1.19, -0.97, -0.98, -1.03])
+
+
+def jax_bioassay():
+    def log_density(alpha, beta, animals):
+        logit = alpha + beta * DOSE
+        choices = np.log(special.comb(animals, DEATHS))
+        fit = choices + DEATHS * logit - animals * jax.nn.softplus(logit)
+        return fit.sum() + jax.scipy.stats.norm.logpdf(jnp.array([alpha, beta]), 0, 10).sum()
+
+    return from_jax(log_density, {"alpha": po.real(), "beta": po.real(), "animals": 5})
+
+
+def numpyro_bioassay():
+    def model(dose, deaths=None):
+        alpha = numpyro.sample("alpha", dist.Normal(0, 10))
+        beta = numpyro.sample("beta", dist.Normal(0, 10))
+        logit = numpyro.deterministic("logit", alpha + beta * dose)
+        with numpyro.plate("groups", len(dose)):
+            numpyro.sample("deaths", dist.Binomial(5, logits=logit), obs=deaths)
+
+    return from_numpyro(model, DOSE, deaths=DEATHS)
+
+
+def pymc_bioassay():
+    with pm.Model():
+        alpha, beta = pm.Normal("alpha", 0, 10, initval=1.0), pm.Normal("beta", 0, 10)
+        logit = pm.Deterministic("logit", alpha + beta * pm.Data("dose", DOSE))
+        pm.Binomial("deaths", n=5, logit_p=logit, observed=DEATHS)
+        return from_pymc()
+
+
+def numpyro_of(distribution):
+    return from_numpyro(lambda: numpyro.sample("x", distribution()))
+
+
+def pymc_of(declare):
+    with pm.Model() as model:
+        declare()
+    return from_pymc(model)
+
+
+def assert_gradient_is_exact(target):
+    points = np.random.default_rng(0).normal(size=(3, target.space.dim)) / 2
+    points = points[np.isfinite(target.log_density(points))]
+    steps = 1e-5 * np.eye(target.space.dim)
+    slopes = [
+        (target.log_density(p + steps) - target.log_density(p - steps)) / 2e-5 for p in points
+    ]
+    assert len(points)
+    np.testing.assert_allclose(target.gradient(points), slopes, rtol=1e-5, atol=1e-6)
+
+
+def integrates_to_one(target, n=8000):
+    proposal = stats.multivariate_t(np.zeros(target.space.dim), df=3, seed=0)
+    points = proposal.rvs(n).reshape(n, -1)
+    weights = np.exp(target.log_density(points) - proposal.logpdf(points))
+    error = weights.std() / math.sqrt(n)
+    assert error < 0.04
+    return abs(weights.mean() - 1) < 4 * error
+
+
+@pytest.fixture(scope="module", params=[jax_bioassay, numpyro_bioassay, pymc_bioassay])
+def bioassay(request):
+    return request.param()
+
+
+def test_the_bioassay_has_its_means_and_evidence(bioassay):
+    post = po.infer(bioassay, rng=1, tol=1e-3)
+    assert post.converged
+    assert post.mean("alpha").value == pytest.approx(0.956, abs=0.004)
+    assert post.mean("beta").value == pytest.approx(8.893, abs=0.015)
+    assert post.log_evidence.value == pytest.approx(-5.8851, abs=0.003)
+
+
+def test_the_density_is_in_float64_at_any_batch_size(bioassay):
+    for n in (1, 5, 300):
+        alpha, beta = (points := np.random.default_rng(n).normal(size=(n, 2))).T
+        chance = special.expit(alpha[:, None] + beta[:, None] * DOSE)
+        expected = stats.binom.logpmf(DEATHS, 5, chance).sum(1)
+        expected += stats.norm.logpdf(points, 0, 10).sum(1)
+        np.testing.assert_allclose(bioassay.log_density(points), expected, rtol=1e-8)
+    assert jnp.ones(1).dtype == np.float32
+
+
+def test_the_gradient_is_exact(bioassay):
+    assert_gradient_is_exact(bioassay)
+
+
+def test_threads_and_copies_give_the_same_values(bioassay):
+    batches = np.random.default_rng(0).normal(size=(16, 50, 2))
+    expected = [bioassay.log_density(batch) for batch in batches]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(bioassay.log_density, batches)), expected)
+    kernel = pickle.loads(cloudpickle.dumps(bioassay.kernel))
+    np.testing.assert_array_equal(kernel(batches[0]), expected[0])
+
+
+def test_jax_traces_once_whatever_the_batch_sizes():
+    traces = []
+    target = from_jax(lambda x: traces.append(x) or -(x**2).sum(), po.positive(shape=2))
+    for n in (1, 7, 1000):
+        target.log_density(np.zeros((n, 2)))
+    assert_gradient_is_exact(target)
+    assert len(traces) == 1
+
+
+def test_jax_batches_shrink_as_the_data_grow():
+    data = np.zeros(1_000_000)
+    target = from_jax(lambda mu: -((data - mu) ** 2).sum(), {"mu": po.real()})
+    assert target.batch_size == 1
+    target.batch_size = 2
+    np.testing.assert_allclose(target.log_density(np.ones((3, 1))), -1e6)
+    assert from_jax(lambda x: -(x**2), po.real(), batch_size=8).batch_size == 8
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: from_jax(lambda x: -(x**2), po.real(shape=2)), "one real number"),
+        (lambda: from_jax(lambda x: None, po.real()), "one real number"),
+        (lambda: from_jax(lambda a: a, {"b": po.real()}), "keywords b"),
+        (lambda: from_jax(lambda x: x, po.real(), batch_size=0), "batch_size"),
+        (lambda: numpyro_of(lambda: dist.Poisson(3)), "x is discrete.*Sum it out"),
+        (lambda: from_numpyro(lambda: numpyro.plate("n", 9, subsample_size=3)), "subsamples"),
+        (lambda: from_numpyro(lambda: None), "no free parameter"),
+        (lambda: from_numpyro(3), "NumPyro model"),
+        (lambda: pymc_of(lambda: pm.Bernoulli("x", 0.5)), "x is discrete.*Sum it out"),
+        (lambda: pymc_of(lambda: None), "no free parameter"),
+        (lambda: from_pymc("model"), "pymc.Model"),
+    ],
+)
+def test_bad_models_are_refused(make, cause):
+    with pytest.raises(po.TargetError, match=cause):
+        make()
+
+
+def numpyro_moving_bound():
+    numpyro.sample("x", dist.Uniform(0, numpyro.sample("top", dist.Gamma(3, 2))))
+
+
+def numpyro_walk():
+    def step(previous, _):
+        return numpyro.sample("x", dist.TruncatedNormal(previous, 1, low=np.array([0.0, -1]))), None
+
+    scan(step, jnp.zeros(2), None, length=2)
+
+
+def pymc_sorted(family, **arguments):
+    return lambda: pymc_of(
+        lambda: family("x", transform=pm.distributions.transforms.ordered, **arguments)
+    )
+
+
+PRIORS_ALONE = {
+    "numpyro bounds": lambda: numpyro_of(lambda: dist.Uniform(np.array([0.0, 2]), 5)),
+    "numpyro simplices": lambda: numpyro_of(lambda: dist.Dirichlet(np.full((2, 3), 2.0))),
+    "numpyro circle": lambda: numpyro_of(lambda: dist.VonMises(0.5, 2.0)),
+    "numpyro ordered": lambda: numpyro_of(
+        lambda: dist.TransformedDistribution(
+            dist.Normal().expand([3]), dist.transforms.OrderedTransform()
+        )
+    ),
+    "numpyro correlation": lambda: numpyro_of(lambda: dist.LKJ(3, 2.0)),
+    "numpyro factor": lambda: numpyro_of(lambda: dist.LKJCholesky(3, 2.0)),
+    "numpyro covariance": lambda: numpyro_of(lambda: dist.Wishart(3.0, np.eye(2) / 2)),
+    "numpyro zero sum": lambda: numpyro_of(lambda: dist.ZeroSumNormal(1.0, (3,))),
+    "numpyro moving bound": lambda: from_numpyro(numpyro_moving_bound),
+    "numpyro scan": lambda: from_numpyro(numpyro_walk),
+    "pymc bounds": lambda: pymc_of(lambda: pm.Uniform("x", [0, 2], 5)),
+    "pymc half lines": lambda: pymc_of(
+        lambda: (pm.TruncatedNormal("x", upper=1), pm.Gamma("y", 3, 2), pm.Beta("z", 2, 3))
+    ),
+    "pymc untransformed": lambda: pymc_of(lambda: pm.HalfNormal("x", default_transform=None)),
+    "pymc simplices": lambda: pymc_of(lambda: pm.Dirichlet("x", np.full((2, 3), 2.0))),
+    "pymc circle": lambda: pymc_of(lambda: pm.VonMises("x", 0.5, 2)),
+    "pymc normal": lambda: pymc_of(lambda: pm.MvNormal("x", np.zeros(2), [[1, 0.5], [0.5, 1]])),
+    "pymc ordered": pymc_sorted(pm.Normal, mu=np.zeros(3)),
+    "pymc positive ordered": pymc_sorted(pm.LogNormal, shape=2),
+    "pymc zero sum": lambda: pymc_of(lambda: pm.ZeroSumNormal("x", shape=3)),
+    "pymc moving bound": lambda: pymc_of(lambda: pm.Uniform("x", 0, pm.Gamma("top", 3, 2))),
+}
+
+
+@pytest.mark.parametrize("kind", PRIORS_ALONE)
+def test_a_prior_alone_has_an_evidence_of_one(kind):
+    target = PRIORS_ALONE[kind]()
+    assert target.proper
+    assert integrates_to_one(target)
+    assert_gradient_is_exact(target)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda: pm.LKJCorr("x", n=3, eta=2),
+        lambda: pm.LKJCholeskyCov("x", n=2, eta=2, sd_dist=pm.Gamma.dist(3, 3)),
+    ],
+)
+def test_an_lkj_prior_gives_evidence_only_where_pymc_normalises_it(declare):
+    target = pymc_of(declare)
+    assert target.proper == integrates_to_one(target)
+    assert_gradient_is_exact(target)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: numpyro_of(lambda: dist.ImproperUniform(dist.constraints.positive, (), ())),
+        lambda: numpyro_of(lambda: dist.Normal().mask(False).expand([2])),
+        lambda: pymc_of(lambda: pm.HalfFlat("x")),
+        lambda: pymc_of(lambda: pm.Normal("x", transform=pm.distributions.transforms.log)),
+        pymc_sorted(pm.Normal, mu=[-1, 1]),
+    ],
+)
+def test_a_prior_that_is_not_normalised_is_marked(make):
+    assert not make().proper
+
+
+def test_a_flat_prior_gives_a_posterior_without_evidence():
+    target = pymc_of(lambda: pm.Normal("y", pm.Flat("mu"), 1, observed=Y))
+    post = po.infer(target, rng=0)
+    assert post.log_evidence is None
+    assert post.mean("mu").value == pytest.approx(Y.mean(), abs=0.01)
+
+
+def test_one_invalid_point_does_not_spoil_a_pymc_batch():
+    def declare():
+        scale = pm.Normal("scale", 2, 1)
+        pm.Normal("y", 0, scale, observed=Y)
+        pm.Potential("tilt", scale)
+
+    found = pymc_of(declare).log_density(np.array([[2.0], [-1.0]]))
+    expected = stats.norm.logpdf(0) + stats.norm.logpdf(Y, 0, 2).sum() + 2
+    assert found.tolist() == [pytest.approx(expected), -np.inf]
