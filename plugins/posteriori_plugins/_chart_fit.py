@@ -59,6 +59,13 @@ def _tamed(rows: po.Array) -> po.Array:
     return np.asarray(rows * np.sqrt(np.minimum(1, 30 * np.median(squares) / squares))[:, None])
 
 
+def rough_frame(points: po.Array, fallback: Affine | None = None) -> Affine:
+    """Each coordinate's own place and scale."""
+    low, centre, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
+    spare = 1.0 if fallback is None else np.diag(fallback.colour)
+    return Affine.along(centre, np.eye(len(centre)), np.where(high > low, (high - low) / 2, spare))
+
+
 def whitening(rows: po.Array) -> Affine:
     """The map to zero mean and unit covariance, with no more trust in the rows than they earn.
 
@@ -93,7 +100,7 @@ def _finished(steps: list[Affine | Bend], train: po.Array) -> Chart:
         # Tails that are too heavy cost little, and tails that are too light trap particles.
         fits.append((fit - 0.004 * np.log(freedom), freedom, max(variance, 1e-4)))
     _, freedom, variance = max(fits)
-    scaling = Affine.along(np.zeros(dim), np.eye(dim), np.full(dim, np.sqrt(variance)))
+    scaling = Affine.scaling(dim, np.sqrt(variance))
     return Chart((*first, last.then(scaling)), freedom)
 
 

@@ -37,6 +37,10 @@ class Affine:
         """The map on to the orthonormal columns of `axes`, in units of `sds`."""
         return cls(centre, axes / sds, (axes * sds).T, -float(np.log(sds).sum()))
 
+    @classmethod
+    def scaling(cls, dim: int, sd: float) -> Affine:
+        return cls.along(np.zeros(dim), np.eye(dim), np.full(dim, sd))
+
     def then(self, other: Affine) -> Affine:
         return Affine(
             self.centre + other.centre @ self.colour,

@@ -11,7 +11,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._blend import log_sum
-from posteriori_plugins._chart_fit import fit_atlas, suspects
+from posteriori_plugins._chart_fit import fit_atlas, rough_frame, suspects
 from posteriori_plugins._charts import Affine, Chart, Mix
 from posteriori_plugins._moves import Moves, Particles, Path
 from posteriori_plugins._profile import profile
@@ -44,7 +44,7 @@ def surveyed_start(target: po.Target, found: Survey) -> Mix:
     if all(getattr(target, name, None) for name in ("from_unit_cube", "log_prior")):
         parts.append(_Prior(target))
     else:
-        parts.append(Chart((Affine.along(np.zeros(dim), np.eye(dim), np.full(dim, 2.0)),), 3.0))
+        parts.append(Chart((Affine.scaling(dim, 2.0),), 3.0))
     # Laplace's masses can be far off, so light peaks get more than they seem to deserve.
     return Mix(parts, np.append(found.shares + 0.3 / len(found.peaks), 0.15))
 
@@ -167,13 +167,14 @@ def _profiles(pilot: Pilot, stop: po.Stop) -> list[Chart]:
     """A profile chart, if the draws are far from normal and one follows their density well."""
     moves, draws = pilot.moves, pilot.draws.take(slice(None, None, 3))
     frame, charts = moves.frame, moves.atlas.parts
-    if len(frame.centre) == 1 or len(charts) == len(charts[0].steps) == 1:
-        return []
 
     def misfit(distribution: po.Distribution) -> float:
         ratios = draws.log_target - np.fmax(distribution.log_density(draws.points), -1e200)
         return float(np.ptp(np.quantile(ratios, [0.16, 0.84]))) / 2
 
+    plain = len(charts) == len(charts[0].steps) == 1
+    if len(frame.centre) == 1 or (plain and misfit(moves.atlas) < 0.8):
+        return []
     for axis in suspects(draws.points - frame.centre, frame.forward(draws.points)[0]):
         chart = profile(moves.path.target, frame, axis, stop)
         if chart and misfit(chart) < max(1, 1.5 * misfit(moves.atlas)):
@@ -189,27 +190,20 @@ def _climb(
     path: Path, chains: int, rng: np.random.Generator, stop: po.Stop
 ) -> tuple[Moves, Particles]:
     pool, temperature, stage = first_particles(path, 2 * chains, rng), 0.0, 0
-    frame = _rough_frame(pool.points[pool.log_ratio > -np.inf])
+    frame = rough_frame(pool.points[pool.log_ratio > -np.inf])
     moves = Moves(path, Mix([Chart((frame,), 3.0)], np.ones(1)), frame)
     while True:
         hurried = stop.remaining < 8 * moves.dearest * chains or stage == MOST_TEMPERATURES
         higher = 1.0 if hurried else next_temperature(pool.log_ratio, temperature, 0.4)
         gaps = pool.log_weights(higher - temperature)
         draws = pool.points[resample(gaps, len(gaps), rng)]
-        guide = moves.frame if stage else _rough_frame(draws, frame)
+        guide = moves.frame if stage else rough_frame(draws, frame)
         moves.atlas, moves.frame = fit_atlas(draws, guide, rng)
         particles, temperature = pool.take(resample(gaps, chains, rng)), higher
         if temperature == 1:
             return moves, particles
         pool = pooled(walk(moves, particles, temperature, range(3, 17), rng, stop))
         stage += 1
-
-
-def _rough_frame(points: po.Array, fallback: Affine | None = None) -> Affine:
-    """Each coordinate's own place and scale."""
-    low, centre, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
-    spare = 1.0 if fallback is None else np.diag(fallback.colour)
-    return Affine.along(centre, np.eye(len(centre)), np.where(high > low, (high - low) / 2, spare))
 
 
 def _settle(

@@ -10,6 +10,7 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._blend import log_sum
 from posteriori_plugins._bridge import bridge
+from posteriori_plugins._exact import is_improper
 from posteriori_plugins._moves import Moves, Particles, Path
 from posteriori_plugins._pilot import (
     explore,
@@ -68,7 +69,7 @@ class Tempering:
             )
         start, doubts = self._start(target, rng)
         stop.announce("tempering")
-        if any(doubt.code in {"improper", "unidentified"} for doubt in doubts):
+        if is_improper(doubts):
             stop = stop.within(4096)
         if stop.remaining < 16_000:
             return _weighted_draws(Path(target, start), rng, stop).annotated(diagnostics=doubts)

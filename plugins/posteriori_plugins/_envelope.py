@@ -1,0 +1,77 @@
+"""Finding a proposal and a constant that hold a target's density under them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._blend import log_sum
+from posteriori_plugins._chart_fit import rough_frame, whitening
+from posteriori_plugins._charts import Affine, Chart, Mix
+from posteriori_plugins._moves import Particles, Path
+from posteriori_plugins._pilot import resample
+from posteriori_plugins._scan import remaining
+from posteriori_plugins._settle import softmax, tempered
+
+# The freedom and the scale of each t distribution that guards the tails.
+GUARDS = ((5.0, 1.2), (2.0, 2.0), (0.5, 4.0))
+LEAST_SHARE = 0.04
+# A probe that stands for less of the posterior than this cannot raise the envelope.
+NEGLIGIBLE = 1e-12
+# Room for the top of the ratio to lie a little above the highest probe, as a log.
+MARGIN = 0.05
+
+
+class Probes(NamedTuple):
+    """Points across the posterior and far into its tails, and its estimated log evidence."""
+
+    points: po.Array
+    log_target: po.Array
+    weights: po.Array
+    log_evidence: float
+    guards: list[Chart]
+
+    def log_ratios(self, proposal: po.Distribution) -> po.Array:
+        return np.asarray(self.log_target - proposal.log_density(self.points))
+
+
+def probe(target: po.Target, guess: po.Distribution, rng: np.random.Generator) -> Probes:
+    """Weighted points from a guess at the posterior, then from ever heavier tails round it."""
+    dim = target.space.dim
+    size = int(np.clip(remaining(target) // 16, 32, 256 * (dim + 1)))
+    first = Path(target, guess).draw(size, rng)
+    draws = guess.sample(4 * size, rng)
+    if first.log_ratio.max() > -np.inf:
+        with np.errstate(divide="ignore"):
+            draws = first.points[resample(np.log(tempered(first.log_ratio, 0.3)[0]), size, rng)]
+    frame = rough_frame(draws := draws[np.isfinite(draws).all(1)])
+    frame = frame.then(whitening(frame.forward(draws)[0]))
+    guards = [Chart((frame.then(Affine.scaling(dim, scale)),), dof) for dof, scale in GUARDS]
+    wide = Mix(guards, np.ones(len(guards)))
+    far = Path(target, wide).draw(size, rng)
+    both = Particles(*(np.concatenate(pair) for pair in zip(first, far, strict=True)))
+    both = both.take(both.log_target > -np.inf)
+    if not len(both.points):
+        po.refuse_as_empty(target)
+    log_weights = both.log_target - Mix([guess, wide], np.ones(2)).log_density(both.points)
+    weights = softmax(log_weights)
+    log_evidence = float(log_weights.max() - math.log(2 * size * weights.max()))
+    kept = weights > NEGLIGIBLE
+    return Probes(both.points[kept], both.log_target[kept], weights[kept], log_evidence, guards)
+
+
+def guarded(guess: po.Distribution, probes: Probes) -> Mix:
+    """The guess mixed with its guards, in the shares that keep the largest ratio lowest."""
+    parts = [guess, *probes.guards]
+    logs = np.array([part.log_density(probes.points) for part in parts])
+    shares = np.full(len(parts), 1 / len(parts))
+    for _ in range(40):
+        terms = logs + np.log(shares)[:, None]
+        total = log_sum(terms)
+        # A high power of the ratio is a smooth stand-in for its maximum.
+        wishes = np.exp(terms - total) @ softmax(8 * (probes.log_target - total))
+        shares = np.maximum(0.9 * shares + 0.1 * wishes, LEAST_SHARE)
+    return Mix(parts, shares)
