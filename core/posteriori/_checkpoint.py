@@ -120,11 +120,10 @@ class Checkpoint:
         """Commit, and let other runs open the file."""
         self._closing.set()
         try:
-            if self._writer:
-                self._writer.join()
             self.commit()
         finally:
-            self._database.close()
+            with self._lock:
+                self._database.close()
 
     def _commit_regularly(self) -> None:
         try:
