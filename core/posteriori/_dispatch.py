@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -98,6 +99,13 @@ class Dispatcher:
         self.report: Callable[[], None] | None = None
         self.finished = 0
         self._given_size = batch_size
+        self._records_size = True
+
+    def apart(self) -> Dispatcher:
+        """A dispatcher for a side job: the same workers and record, but its own count and size."""
+        twin = copy.copy(self)
+        twin.report, twin._records_size = None, False
+        return twin
 
     def map(self, kind: str, function: BatchFunction, rows: Array) -> Array:
         """`function(rows)`, where `kind` is "log_density", "gradient" or "hessian"."""
@@ -124,12 +132,13 @@ class Dispatcher:
 
         The function must have run before, so that its imports and caches are not counted.
         """
-        if self.record and self.record.batch_size:
-            self.batch_size = self.record.batch_size
+        record = self.record if self._records_size else None
+        if record and record.batch_size:
+            self.batch_size = record.batch_size
             return self._replayed_or_called(function, rows)
         values, self.batch_size = measure(functools.partial(call, function), rows)
-        if self.record:
-            self.record.set_batch_size(self.batch_size)
+        if record:
+            record.set_batch_size(self.batch_size)
         self._keep("log_density", function, rows, values, together=True)
         return values
 

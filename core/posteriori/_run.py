@@ -15,7 +15,7 @@ import attrs
 import numpy as np
 
 from posteriori._checkpoint import NEW_PATH, Checkpoint, CheckpointError
-from posteriori._derivatives import check_derivatives
+from posteriori._derivative_check import check_derivatives
 from posteriori._dispatch import BatchFunction, Dispatcher, InProcess
 from posteriori._errors import TargetError
 from posteriori._identity import describe, difference_in_values, differences_in_description
@@ -102,7 +102,7 @@ class Run:
         try:
             with contextlib.ExitStack() as stack:
                 self._prepare(stack, earlier)
-                check_derivatives(self._target, self._rng)
+                check_derivatives(self._target)
                 result, doubts = self._job(self._target, self._rng, self._stop)
         except KeyboardInterrupt as interrupt:
             stopped = Interrupted(self._advice(), self, self._latest())
