@@ -14,10 +14,10 @@ from posteriori._designs import Replicated
 from posteriori._metered import precision, refuse_as_empty
 from posteriori._protocols import Target
 from posteriori._results import Estimate
+from posteriori._sheets import Filling, Sheet
 from posteriori._types import Array
 
 Fill = Callable[[int, np.random.Generator], tuple[Array, Array, Array]]
-CloudMaker = Callable[[int, np.random.Generator], Cloud]
 FILL_REPLICATES = 16
 
 
@@ -45,8 +45,18 @@ def weighed(
     log_weights = np.asarray(log_weights, dtype=float)
     if log_weights.shape != (len(points),):
         raise ValueError(f"{len(points)} points need as many log weights, not {log_weights.shape}.")
+    if log_rivals is not None:
+        log_rivals = np.asarray(log_rivals, dtype=float)
+        if log_rivals.shape[1:] != log_weights.shape or not (log_rivals < np.inf).all():
+            raise ValueError(
+                f"Rivals are log weights below +inf, of shape (m, {len(points)}), "
+                f"but got {log_rivals!r:.80} of shape {log_rivals.shape}."
+            )
+        log_rivals = log_rivals if len(log_rivals) else None
     if not np.isfinite(points).all():
-        log_weights = np.where(np.isfinite(points).all(1), log_weights, -np.inf)
+        usable = np.isfinite(points).all(1)
+        log_weights = np.where(usable, log_weights, -np.inf)
+        log_rivals = None if log_rivals is None else np.where(usable, log_rivals, -np.inf)
     top = log_weights.max()
     if top == -np.inf:
         refuse_as_empty(target)
@@ -62,15 +72,16 @@ def weighed(
     return Weighed(cloud, points[kept], Estimate(log_total, error))
 
 
-def cloud_maker(target: Target, fill: Fill) -> CloudMaker:
+def filling(target: Target, fill: Fill) -> Filling:
     """Turn a rule's `fill` into a source of replicated clouds of about `n` points."""
 
-    def make(n: int, rng: np.random.Generator) -> Cloud:
+    def make(n: int, rng: np.random.Generator) -> Sheet:
         size = -(-n // FILL_REPLICATES)
         parts = zip(*(fill(size, rng) for _ in range(FILL_REPLICATES)), strict=True)
         points, log_weights, log_rivals = parts
         design = Replicated(np.cumsum([0, *map(len, points)]))
         joined = np.concatenate(points), np.concatenate(log_weights)
-        return weighed(target, *joined, design, np.concatenate(log_rivals, axis=1)).cloud
+        kept = weighed(target, *joined, design, np.concatenate(log_rivals, axis=1))
+        return Sheet(kept.cloud, kept.points)
 
-    return make
+    return Filling(make)

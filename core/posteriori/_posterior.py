@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -13,18 +14,31 @@ from numpy.typing import ArrayLike
 
 from posteriori._chains import Chained
 from posteriori._cloud import Cloud
-from posteriori._constructors import CloudMaker, Fill, Weighed, as_points, cloud_maker, weighed
+from posteriori._constructors import Fill, Weighed, as_points, filling, weighed
 from posteriori._designs import Deterministic, Independent, Replicated
-from posteriori._errors import TargetError
+from posteriori._errors import TargetError, import_extra
+from posteriori._estimates import (
+    as_count,
+    as_shares,
+    is_indicator,
+    quantiles,
+    shaped,
+)
+from posteriori._expectations import log_mean, mean_and_sd, named_moments, with_derived
+from posteriori._exports import to_arviz
 from posteriori._protocols import Target
-from posteriori._quantities import Names, as_table
+from posteriori._quantities import Names, Quantity
 from posteriori._results import Diagnostic, Estimate, as_diagnostics
-from posteriori._summary import Summary, summarize
+from posteriori._sheets import Filling, Sheet
+from posteriori._shortest import shortest_intervals
+from posteriori._summary import LEVELS, Summary, summarize
 from posteriori._types import Array, Function, Seed, Values
 from posteriori._weights import check_weights
 
-Quantity = str | Function
-FILLED_POINTS = 8192
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from posteriori._prior_records import PriorRecord
 
 
 @attrs.frozen(eq=False, repr=False, slots=False, kw_only=True)
@@ -37,13 +51,16 @@ class Posterior:
     Attributes
     ----------
     log_evidence
-        The log of the density's integral, or None from a method that has none.
+        The log of the density's integral, or None from a method that has none and under
+        a flat prior.
     diagnostics
         Every reason to doubt the result.
     evaluations
         How many times the density, or a derivative, was evaluated.
     details
         Facts about the run, such as its `route` or an `acceptance_rate`.
+    proper, normalised
+        Whether no prior is flat, and whether the model's priors came with their constants.
     points, weights
         The free points with mass, and their weights, which sum to one.
     """
@@ -52,21 +69,34 @@ class Posterior:
     names: Names
     points: Array
     log_evidence: Estimate | None
-    fill: CloudMaker | None = None
+    derived: Array | None = None
+    log_priors: Array | None = None
+    fill: Filling | None = None
     priors: Any = None
+    prior_records: Mapping[str, PriorRecord] | None = None
+    proper: bool = True
+    normalised: bool = False
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
     details: Mapping[str, Any] = attrs.field(factory=dict)
     evaluations: int = 0
     tol: float | None = None
 
+    def __attrs_post_init__(self) -> None:
+        # A flat prior has no normalising constant, so the density's integral is no evidence.
+        if not self.proper:
+            object.__setattr__(self, "log_evidence", None)
+
     @classmethod
     def _built(cls, target: Target, kept: Weighed, evidence: bool, **fields: Any) -> Posterior:
+        priors = getattr(target, "priors", None)
         return cls(
             cloud=kept.cloud,
             points=kept.points,
             log_evidence=kept.log_evidence if evidence else None,
             names=Names.of(target.space),
-            priors=getattr(target, "priors", None),
+            priors=priors,
+            proper=getattr(priors or target, "proper", True),
+            normalised=getattr(target, "normalised", priors is not None),
             **fields,
         )
 
@@ -141,7 +171,7 @@ class Posterior:
         """
         flat = as_points(points, target, "n, dim")
         kept = weighed(target, flat, log_weights, Deterministic(), np.atleast_2d(rivals))
-        maker = fill and cloud_maker(target, fill)
+        maker = fill and filling(target, fill)
         return cls._built(target, kept, evidence=True, fill=maker)
 
     def annotated(
@@ -177,20 +207,34 @@ class Posterior:
         return self.continuum.effective
 
     @functools.cached_property
+    def sheet(self) -> Sheet:
+        """The integrator's own points, with all that is known at them."""
+        return Sheet(self.cloud, self.points, self.derived, self.log_priors)
+
+    @property
+    def filled(self) -> Sheet:
+        """The points for questions that are not smooth: a rule's filling, or else the sheet."""
+        return self.fill.sheet if self.fill else self.sheet
+
+    @property
     def continuum(self) -> Cloud:
-        """The points for questions that are not smooth: a rule's filling, or else the cloud."""
-        return self.fill(FILLED_POINTS, np.random.default_rng(0)) if self.fill else self.cloud
+        """The cloud of `filled`."""
+        return self.filled.cloud
+
+    def on(self, sheet: Sheet, **fields: Any) -> Posterior:
+        """A copy that rests on another sheet."""
+        return attrs.evolve(self, **attrs.asdict(sheet, recurse=False), **fields)
 
     def shortfall(self, tol: float) -> tuple[float, str]:
         """The largest ratio of an error to what `tol` allows, and the estimate that has it."""
-        count = self.names.parameters
-        _, mean_error, sd, sd_error = (moment[:count] for moment in self._moments)
+        _, mean_error, sd, sd_error = self._moments
         evidence_error = self.log_evidence.error if self.log_evidence else 0.0
         with np.errstate(all="ignore"):
             # An error in units of the sd means little until the sd itself is roughly known.
-            ratios = [*(mean_error / (tol * sd)), *(sd_error / (4 * max(tol, 0.01) * sd))]
-        worst = int(np.argmax(ratios := [*ratios, evidence_error / tol]))
-        kind, row = divmod(worst, count)
+            by_row = np.array([mean_error / tol, sd_error / (4 * max(tol, 0.01))]) / sd
+        by_row[:, self.names.constants] = 0
+        worst = int(np.argmax(ratios := np.append(by_row, evidence_error / tol)))
+        kind, row = divmod(worst, self.names.parameters)
         name = f"{('mean', 'sd')[kind]} of {self.names.layout.labels[row]}" if kind < 2 else ""
         return math.inf if np.isnan(ratios[worst]) else float(ratios[worst]), name or "log evidence"
 
@@ -204,111 +248,188 @@ class Posterior:
             return self.cloud.own_moments
         return self.cloud.moments(self.names.unwrapped(self.cloud.table, self.weights))
 
-    def table(self, cloud: Cloud, q: Quantity, vectorized: bool) -> tuple[Array, tuple[int, ...]]:
-        """A quantity at a cloud's points, one row for each entry, and its shape."""
-        if not isinstance(q, str):
-            found = self.names.evaluate(q, cloud.table, vectorized)
-            return as_table(found, self.names, cloud.table), found.shape[1:]
-        if q in self.names.fixed:
-            value = np.asarray(self.names.fixed[q], dtype=float)
-            return np.repeat(value.reshape(-1, 1), len(cloud.weights), axis=1), value.shape
-        rows, shape = self.names.rows(q)
-        return self.names.unwrapped(cloud.table, cloud.weights)[rows], shape
-
-    def _moment(self, q: Quantity, vectorized: bool, at: int) -> Estimate:
-        if isinstance(q, str) and q not in self.names.fixed:
-            rows, shape = self.names.rows(q)
-            return _shaped([moment[rows] for moment in self._moments[at : at + 2]], shape)
-        table, shape = self.table(self.cloud, q, vectorized)
-        if at == 0 and not isinstance(q, str) and _is_indicator(table):
-            if self.fill:
-                table = self.table(self.continuum, q, vectorized)[0]
-            if _is_indicator(table):
-                return _shaped(self.continuum.probabilities(table), shape)
-            return _shaped(self.continuum.moments(table)[:2], shape)
-        return _shaped(self.cloud.moments(table)[at : at + 2], shape)
+    @functools.cached_property
+    def named_moments(self) -> Array:
+        """The mean, its error, the sd and its error, for each label: `(4, labels)`."""
+        return named_moments(self, np.array(self._moments))
 
     def mean(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
-        """The posterior expectation of a quantity."""
-        return self._moment(q, vectorized, 0)
+        """The posterior expectation of a quantity.
+
+        The error is infinite for a function whose tail is seen to be too heavy for a mean.
+        """
+        return mean_and_sd(self, q, vectorized)[0]
 
     def sd(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
         """The posterior standard deviation of a quantity."""
-        return self._moment(q, vectorized, 2)
+        return mean_and_sd(self, q, vectorized)[1]
 
     def cov(self) -> Estimate:
         """The covariance matrix of the flattened parameters, in their declared order."""
-        table = self.names.unwrapped(self.cloud.table, self.weights)
-        return Estimate(*self.cloud.covariance(table[: self.names.parameters]))
+        return Estimate(
+            *self.cloud.covariance(self.names.unwrapped(self.cloud.table, self.weights))
+        )
 
     def quantile(self, q: Quantity, level: ArrayLike, *, vectorized: bool = False) -> Estimate:
         """A quantity's quantile. Several levels add a leading axis."""
-        levels = np.asarray(level, dtype=float)
-        if not ((levels > 0) & (levels < 1)).all():
-            raise TargetError(f"A level lies strictly between 0 and 1, but got {levels}.")
-        table, shape = self.table(self.continuum, q, vectorized)
-        found = self.continuum.quantiles(table, levels.ravel())
-        return _shaped([part.T for part in found], levels.shape + shape)
+        levels = as_shares("A level", level)
+        table, shape = self.names.look_up(q, self.filled, vectorized)
+        found = quantiles(self.continuum, table, levels.ravel())
+        return shaped([part.T for part in found], levels.shape + shape)
 
     def interval(
         self, q: Quantity, mass: float = 0.95, *, vectorized: bool = False
     ) -> tuple[Estimate, Estimate]:
         """The ends of the central interval that holds this much of a quantity's mass."""
-        if not 0 < mass < 1:
-            raise TargetError(f"The mass lies strictly between 0 and 1, but got {mass}.")
-        ends = self.quantile(q, [(1 - mass) / 2, (1 + mass) / 2], vectorized=vectorized)
+        share = as_shares("The mass", mass)
+        ends = self.quantile(q, [(1 - share) / 2, (1 + share) / 2], vectorized=vectorized)
+        return ends[0], ends[1]
+
+    def hdi(
+        self, q: Quantity, mass: float = 0.95, *, vectorized: bool = False
+    ) -> tuple[Estimate, Estimate]:
+        """The ends of the highest-density interval: the shortest that holds this much mass.
+
+        It is always one interval, so between separate peaks it takes in the valley.
+        """
+        share = float(as_shares("The mass", mass))
+        table, shape = self.names.look_up(q, self.filled, vectorized)
+        ends = shaped(shortest_intervals(self.continuum, table, share), (2, *shape))
         return ends[0], ends[1]
 
     def probability(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
         """The posterior probability that a function of the parameters is true."""
-        table, shape = self.table(self.continuum, q, vectorized)
-        if not _is_indicator(table):
+        table, shape = self.names.look_up(q, self.filled, vectorized)
+        if not is_indicator(table):
             raise TargetError("probability needs true or false, as in `lambda beta: beta > 0`.")
-        return _shaped(self.continuum.probabilities(table), shape)
+        return shaped(self.continuum.probabilities(table), shape)
 
     def log_predictive_density(
         self, log_density: Function, *, vectorized: bool = False
     ) -> Estimate:
         """The log of the posterior mean of p(new | theta), given a function for its log."""
-        table, shape = self.table(self.cloud, log_density, vectorized)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            top = np.maximum(table.max(1), -1e300)
-            mean, error = self.cloud.moments(np.exp(table - top[:, None]))[:2]
-            return _shaped([top + np.log(mean), np.where(mean > 0, error / mean, np.inf)], shape)
+        return log_mean(self, log_density, vectorized)
 
-    def drawn(self, n: int, rng: np.random.Generator) -> Array:
-        """A table of `n` equally weighted points, in stored order, so that repeats are adjacent."""
-        if n < 1:
-            raise TargetError(f"The number of draws must be at least 1, but got {n}.")
-        cloud = self.continuum
-        if self.fill and n * cloud.weights.max() > 1:
-            cloud = self.fill(int(min(1.1 * cloud.weights.max() * FILLED_POINTS, 8) * n), rng)
-        return cloud.table[:, cloud.resample(int(n), rng)]
+    def _drawn(self, n: int, rng: np.random.Generator) -> Array:
+        """A table of `n` equally weighted points in random order."""
+        n = as_count(n)
+        sheet = self.fill.for_draws(n, rng) if self.fill else self.sheet
+        return sheet.table.take(rng.permutation(sheet.cloud.resample(n, rng)), axis=1)
 
     def draws(self, n: int = 4000, rng: Seed = None) -> Values:
         """`n` equally weighted draws by name, in random order. Past `ess` they add nothing."""
-        rng = np.random.default_rng(rng)
-        return self.names.layout.split(self.drawn(n, rng).T[rng.permutation(int(n))])
+        return self.names.layout.split(self._drawn(n, np.random.default_rng(rng)).T)
 
     def predict(
         self, simulate: Function, n: int = 4000, rng: Seed = None, *, vectorized: bool = False
     ) -> Array:
         """`n` outcomes of `simulate`, which gets a draw of the parameters it names, and `rng`."""
         rng = np.random.default_rng(rng)
-        table = self.drawn(n, rng)[:, rng.permutation(int(n))]
-        return self.names.evaluate(simulate, table, vectorized, rng=rng)
+        return self.names.evaluate(simulate, self._drawn(n, rng), vectorized, rng=rng)
 
-    def summary(self, levels: Sequence[float] = (0.05, 0.5, 0.95)) -> Summary:
-        """The mean, sd and quantiles of every parameter and derived quantity."""
-        return summarize(self, levels)
+    def derive(
+        self,
+        quantities: Mapping[str, Function] | None = None,
+        /,
+        *,
+        vectorized: bool = False,
+        **named: Function,
+    ) -> Posterior:
+        """A copy that knows more quantities by name, as in `derive(ratio=lambda a, b: a / b)`.
+
+        They may be scalars or arrays, and may use earlier ones. They join the summary, plots,
+        draws, exports and saved file, and play no part in the verdict.
+        """
+        if not isinstance(quantities, Mapping | None):
+            raise TargetError("Give each quantity a name, as in derive(ratio=lambda a, b: a / b).")
+        posterior = self
+        for name, function in {**(quantities or {}), **named}.items():
+            posterior = with_derived(posterior, name, function, vectorized)
+        return posterior
+
+    def with_priors(
+        self, priors: Mapping[str, Any] | Any, *, tol: float | None = None
+    ) -> Posterior:
+        """The posterior under other priors, by reweighting, with no call of the likelihood.
+
+        Parameters
+        ----------
+        priors
+            New priors for some or all parameters, as `from_likelihood` takes them.
+        tol
+            The accuracy that the result is held to. Reweighting loses some, so the default is
+            three times the run's own, and at least 0.03.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the new priors lead where the run has too few points, or none.
+        """
+        from posteriori._reweighting import reweighted
+
+        return reweighted(self, priors, tol)
+
+    def summary(self, levels: ArrayLike = LEVELS, *, hdi: float | None = None) -> Summary:
+        """The mean, sd and quantiles of every parameter and derived quantity.
+
+        `hdi` adds the ends of the highest-density interval with that mass.
+        """
+        return self._summary if levels is LEVELS and hdi is None else summarize(self, levels, hdi)
+
+    @functools.cached_property
+    def _summary(self) -> Summary:
+        return summarize(self, LEVELS, None)
+
+    def plot(
+        self,
+        names: str | Sequence[str] | None = None,
+        *,
+        overlay: Any = None,
+        mass: float = 0.95,
+        pairs: bool | None = None,
+    ) -> Figure:
+        """A Matplotlib figure of the marginals with their central intervals, and of the pairs.
+
+        Parameters
+        ----------
+        names
+            The names, or entries such as `beta[0]`, to show. The default is all.
+        overlay
+            Another Posterior or an Approximation to draw in outline, a list of them, or a dict of
+            them by their labels in the legend.
+        mass
+            The mass of the intervals and of the outer contours. The inner ones hold half.
+        pairs
+            Whether to show pairs. The default is to do so for up to 12 entries.
+        """
+        from posteriori._plots import plot
+
+        return plot(self, names, overlay, float(as_shares("The mass", mass)), pairs)
+
+    def plot_diagnostics(self) -> Figure:
+        """A Matplotlib figure of the verdict, the errors against `tol`, and the weights."""
+        from posteriori._diagnostic_plots import plot_diagnostics
+
+        return plot_diagnostics(self)
+
+    def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
+        """`n` draws in ArviZ's container, as one chain that shows their true effective size."""
+        return to_arviz(self, as_count(n), np.random.default_rng(rng))
+
+    def to_pandas(self, n: int = 4000, rng: Seed = None) -> Any:
+        """The `draws` as a pandas frame, one column for each entry."""
+        pandas = import_extra("pandas", "pandas")
+        table = self._drawn(n, np.random.default_rng(rng))
+        return pandas.DataFrame(table.T, columns=self.names.layout.labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.npz` archive, atomically and at exactly this path. `load` reads it."""
+        from posteriori._storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
-
-def _shaped(parts: Sequence[Array], shape: tuple[int, ...]) -> Estimate:
-    return Estimate(parts[0].reshape(shape), parts[1].reshape(shape))
-
-
-def _is_indicator(table: Array) -> bool:
-    return bool(((table == 0) | (table == 1)).all())
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -10,15 +12,23 @@ import attrs
 import numpy as np
 
 from posteriori._errors import TargetError
+from posteriori._estimates import has_pole
 from posteriori._kernel import VECTORIZED_RULE, batched, suggestion
+from posteriori._sheets import Sheet
 from posteriori._space import Layout, Space, describe
 from posteriori._supports import Circular
 from posteriori._types import Array, Function
 
 CHUNK = 4096
+# A point this light is past where a formula need still work in floating point.
+WEIGHTLESS = 1e-16
+MOST_POLE_SEARCHES = 64
+
+Quantity = str | Function
+Rows = tuple[Array, tuple[int, ...]]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Names:
     """What the rows of a Posterior's table are called.
 
@@ -32,6 +42,10 @@ class Names:
         The ends of each row that is an angle, by row.
     anonymous
         Whether the lone parameter had no name of the user's, so that any name will do for it.
+    constants
+        The rows that their support holds still, such as the diagonal of a correlation matrix.
+    poles
+        The labels of derived entries that pass through infinity, and so have no moments.
     """
 
     layout: Layout
@@ -39,6 +53,8 @@ class Names:
     fixed: Mapping[str, Any]
     circles: Mapping[int, tuple[float, float]]
     anonymous: bool
+    constants: list[int] = attrs.field(factory=list)
+    poles: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, space: Space) -> Names:
@@ -48,7 +64,17 @@ class Names:
             if isinstance(s, Circular)
             for i in range(s.dim)
         }
-        return cls(space.layout, space.layout.size, space.fixed, circles, space.anonymous)
+        layout, constants = space.layout, []
+        if layout.size > space.dim:
+            trials = space.natural(np.sin(np.arange(3 * space.dim)).reshape(3, -1))
+            constants = np.flatnonzero(np.ptp(trials, axis=0) == 0).tolist()
+        return cls(layout, layout.size, space.fixed, circles, space.anonymous, constants)
+
+    @functools.cached_property
+    def fitted(self) -> Layout:
+        """The layout of the parameters alone."""
+        shapes, rows = self.layout.shapes, self.layout.columns
+        return Layout({k: shapes[k] for k in shapes if rows[k].start < self.parameters})
 
     def unknown(self, name: str) -> TargetError:
         known = [*self.layout.shapes, *self.fixed]
@@ -61,9 +87,10 @@ class Names:
         """The rows and shape of a name, or of one entry such as `beta[0]`."""
         if name in self.layout.shapes:
             return self.layout.columns[name], self.layout.shapes[name]
-        if (label := name.replace(" ", "")) in self.layout.labels:
-            at = self.layout.labels.index(label)
-            return slice(at, at + 1), ()
+        for label in (name, name.replace(", ", ","), name.replace(" ", "")):
+            if label in self.layout.labels:
+                at = self.layout.labels.index(label)
+                return slice(at, at + 1), ()
         raise self.unknown(name)
 
     def unwrapped(self, table: Array, weights: Array) -> Array:
@@ -78,19 +105,23 @@ class Names:
         return table
 
     def arguments(self, function: Function, extra: Mapping[str, Any]) -> dict[str, str]:
-        """For each keyword that the function is to get, the name of what it gets."""
+        """For each argument that the function is to get, the name of what it gets."""
         known = [*self.layout.shapes, *self.fixed, *extra]
+        bound = function.keywords if isinstance(function, functools.partial) else {}
         wanted: dict[str, str] = {}
         for name, slot in inspect.signature(function).parameters.items():
             if slot.kind is slot.VAR_KEYWORD:
-                wanted |= {other: other for other in known}
+                # Derived quantities stay out, so that the arguments suit the model's own function.
+                wanted |= {other: other for other in (*self.fitted.shapes, *self.fixed, *extra)}
+            elif slot.kind is slot.VAR_POSITIONAL:
+                continue
             elif name in known:
                 wanted[name] = name
-            elif slot.default is slot.empty and slot.kind is not slot.VAR_POSITIONAL:
+            elif slot.default is slot.empty:
                 if not self.anonymous or "x" in wanted.values():
                     raise self.unknown(name)
                 wanted[name] = "x"
-        return wanted
+        return {key: name for key, name in wanted.items() if key not in bound}
 
     def evaluate(self, function: Function, table: Array, vectorized: bool, **extra: Any) -> Array:
         """The function at each column of the table, `(n, ...)`."""
@@ -105,40 +136,109 @@ class Names:
         }
         fixed = {key: self.fixed[name] for key, name in wanted.items() if name in self.fixed}
         given = {key: extra[name] for key, name in wanted.items() if name in extra}
+        function = _by_keyword(function, wanted)
         with np.errstate(all="ignore"):
             if not vectorized:
-                return _one_by_one(function, columns, fixed | given, n)
-            columns |= batched(fixed, n)
-            starts = range(0, n, CHUNK)
-            return np.concatenate([_together(function, columns, given, at, n) for at in starts])
+                return _one_by_one(function, columns, copy.deepcopy(fixed) | given, n)
+            parts = []
+            for at in range(0, n, CHUNK):
+                size = min(CHUNK, n - at)
+                batch = {key: column[at : at + size] for key, column in columns.items()}
+                parts.append(_together(function, batch | batched(fixed, size) | given, size))
+            return np.concatenate(parts)
+
+    def tabulate(self, function: Function, sheet: Sheet, vectorized: bool) -> Rows:
+        """A real function at a sheet's points, one row for each entry, and its shape."""
+        cloud, table = sheet.cloud, sheet.table
+        weights = cloud.weights if cloud.rivals is None else cloud.weights + cloud.rivals.max(0)
+        if not (massive := weights > 0).all():
+            table, weights = table[:, massive], weights[massive]
+        found = self.evaluate(function, table, vectorized)
+        if found.dtype.kind not in "biuf" or not found.size:
+            raise TargetError(f"The function must return real numbers, but gave {found[0]!r:.80}.")
+        rows = np.array(found.reshape(len(found), -1).T, dtype=float, order="C")
+        if not np.isfinite(rows).all():
+            excused = ~np.isfinite(rows) & (weights < WEIGHTLESS)
+            rows = np.where(excused, rows[:, weights.argmax(), None], rows)
+            if (undefined := np.isnan(rows).any(0)).any():
+                where = describe(self.fitted.split(table[:, (undefined * weights).argmax()]))
+                raise TargetError(f"The function is NaN at {where}, where the posterior has mass.")
+        if not massive.all():  # Chains keep their empty points, which take a neighbour's value.
+            rows = rows[:, np.maximum(np.cumsum(massive) - 1, 0)]
+        return rows, found.shape[1:]
+
+    def poles_of(
+        self, function: Function, sheet: Sheet, vectorized: bool, rows: Array, suspects: Array
+    ) -> list[int]:
+        """Which of the suspect `rows` of a function pass through infinity."""
+
+        def entry(i: int, table: Array) -> Array:
+            return self.evaluate(function, table, vectorized).reshape(table.shape[1], -1)[:, i]
+
+        with np.errstate(all="ignore"):
+            return [
+                i
+                for i in np.flatnonzero(suspects)[:MOST_POLE_SEARCHES].tolist()
+                if has_pole(functools.partial(entry, i), sheet.table, rows[i], sheet.cloud.weights)
+            ]
+
+    def look_up(self, q: Quantity, sheet: Sheet, vectorized: bool = False) -> Rows:
+        """A name or a function at a sheet's points, one row for each entry, and its shape."""
+        if not isinstance(q, str):
+            return self.tabulate(q, sheet, vectorized)
+        if q in self.fixed:
+            value = np.asarray(self.fixed[q], dtype=float)
+            return np.repeat(value.reshape(-1, 1), len(sheet.points), axis=1), value.shape
+        rows, shape = self.rows(q)
+        return self.unwrapped(sheet.table, sheet.cloud.weights)[rows], shape
+
+    def derived(
+        self, name: str, function: Function, sheet: Sheet, vectorized: bool
+    ) -> tuple[Names, Sheet]:
+        """The names and the sheet with one more derived quantity, or with one redefined."""
+        if not isinstance(name, str) or name in self.fitted.shapes or name in self.fixed:
+            raise TargetError(f"A derived quantity needs a name of its own, but got {name!r}.")
+        rows, shape = self.tabulate(function, sheet, vectorized)
+        earlier = [other for other in self.layout.shapes if other not in self.fitted.shapes]
+        blocks = {other: sheet.table[self.layout.columns[other]] for other in earlier}
+        names = attrs.evolve(self, layout=Layout(self.layout.shapes | {name: shape}))
+        return names, attrs.evolve(
+            sheet, derived=np.concatenate([*(blocks | {name: rows}).values()])
+        )
+
+
+def _by_keyword(function: Function, wanted: Mapping[str, str]) -> Function:
+    """The function with its positional-only arguments, such as a ufunc's, taken by keyword."""
+    slots = inspect.signature(function).parameters.values()
+    leading = [s.name for s in slots if s.kind is s.POSITIONAL_ONLY and s.name in wanted]
+    if not leading:
+        return function
+    return lambda **values: function(*[values.pop(name) for name in leading], **values)
 
 
 def _one_by_one(function: Function, columns: dict[str, Array], given: Any, n: int) -> Array:
     found: list[Any] = []
     try:
         for _, *point in zip(range(n), *columns.values(), strict=True):
-            found.append(function(**dict(zip(columns, point, strict=True)), **given))
+            result = function(**dict(zip(columns, point, strict=True)), **given)
+            # The function may write its next result into the same array.
+            found.append(result.copy() if isinstance(result, np.ndarray) else result)
     except Exception as error:
         error.add_note(f"Raised at {describe({k: v[len(found)] for k, v in columns.items()})}")
         raise
-    return np.array(found)
+    try:
+        return np.array(found)
+    except ValueError as error:
+        raise TargetError(
+            "The function must return one number, or an array of the same shape at every point, "
+            f"but first gave {found[0]!r:.80}."
+        ) from error
 
 
-def _together(function: Function, columns: dict[str, Array], given: Any, at: int, n: int) -> Array:
-    found = np.asarray(function(**{k: v[at : at + CHUNK] for k, v in columns.items()}, **given))
-    if found.shape[:1] != (size := min(CHUNK, n - at),):
+def _together(function: Function, arguments: dict[str, Any], size: int) -> Array:
+    found = np.array(function(**arguments))
+    if found.shape[:1] != (size,):
         raise TargetError(
             f"The function returned shape {found.shape} for {size} points. {VECTORIZED_RULE}"
         )
     return found
-
-
-def as_table(found: Array, names: Names, table: Array) -> Array:
-    """A function's results `(n, ...)` as table rows, which must be real and not NaN."""
-    if found.dtype.kind not in "biuf":
-        raise TargetError(f"The function must return real numbers, but gave {found[0]!r:.80}.")
-    rows = np.array(found.reshape(len(found), -1).T, dtype=float, order="C")
-    if (undefined := np.isnan(rows).any(0)).any():
-        where = describe(names.layout.split(table[:, undefined.argmax()]))
-        raise TargetError(f"The function is NaN at {where}, where the posterior has mass.")
-    return rows

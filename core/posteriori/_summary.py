@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import html
+import math
+import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from posteriori._results import Estimate
+from posteriori._cloud import EPSILON
+from posteriori._errors import import_extra
+from posteriori._estimates import as_shares, quantiles
+from posteriori._results import Estimate, rounded
+from posteriori._shortest import shortest_intervals
 
 if TYPE_CHECKING:
     from posteriori._posterior import Posterior
+
+LEVELS = (0.025, 0.5, 0.975)
+WIDTH = 96
+DROPPED_CONSTANTS = "Evidence from a log density holds only if no constant was dropped from it."
+UNKNOWN = "?"
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:
@@ -24,30 +37,121 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 @attrs.frozen(eq=False, repr=False)
 class Summary:
-    """Estimates by column, one entry for each label, between a verdict and a footer."""
+    """Estimates by column, one entry for each label, between a verdict and a footer.
+
+    `summary["beta"]["mean"]` is one Estimate.
+    """
 
     verdict: list[str]
     labels: list[str]
     columns: dict[str, Estimate]
     footer: list[str]
 
-    def __repr__(self) -> str:
-        rows = [
-            [label, *(repr(column[i]) for column in self.columns.values())]
-            for i, label in enumerate(self.labels)
+    def __getitem__(self, label: str) -> dict[str, Estimate]:
+        if label not in self.labels:
+            raise KeyError(label)
+        return {title: column[self.labels.index(label)] for title, column in self.columns.items()}
+
+    def __contains__(self, label: object) -> bool:
+        return label in self.labels
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row for each label, and each column followed by its error."""
+        data: dict[str, Any] = {}
+        for title, column in self.columns.items():
+            data |= {title: column.value, f"{title} error": column.error}
+        return import_extra("pandas", "pandas").DataFrame(data, index=self.labels)
+
+    def _cells(self) -> list[list[tuple[str, str]]]:
+        """For each column, each value and error as text."""
+        return [
+            [_cell(*pair) for pair in zip(c.value.tolist(), c.error.tolist(), strict=True)]
+            for c in self.columns.values()
         ]
-        return "\n".join([*self.verdict, text_table([["", *self.columns], *rows]), *self.footer])
+
+    def __repr__(self) -> str:
+        columns = [["", *self.labels]]
+        for title, cells in zip(self.columns, self._cells(), strict=True):
+            width = max(len(error) for _, error in cells)
+            texts = [f" {value}{error.ljust(width)}" for value, error in cells]
+            columns.append([title + " " * width, *texts])
+        table = text_table([*zip(*columns, strict=True)]).splitlines()
+        lines = [*map(_wrapped, self.verdict), "", *table]
+        lines += ["", *map(_wrapped, self.footer)] if self.footer else []
+        return "\n".join(line.rstrip() for line in lines)
+
+    def _repr_html_(self) -> str:
+        escape = html.escape
+        head = "".join(f"<th>{escape(title)}</th>" for title in ["", *self.columns])
+        body = "".join(
+            f'<tr><th style="text-align:left">{escape(label)}</th>'
+            + "".join(f'<td style="white-space:nowrap">{"".join(cell)}</td>' for cell in cells)
+            + "</tr>"
+            for label, *cells in zip(self.labels, *self._cells(), strict=True)
+        )
+        verdict, footer = (
+            "".join(f"<p>{escape(line.strip())}</p>" for line in lines)
+            for lines in (self.verdict, self.footer)
+        )
+        # These classes keep MathJax from reading a name with dollar signs as a formula.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{verdict}<table><thead><tr>{head}</tr>'
+            f"</thead><tbody>{body}</tbody></table>{footer}</div>"
+        )
 
 
-def summarize(posterior: Posterior, levels: Sequence[float]) -> Summary:
-    names, cloud = posterior.names, posterior.continuum
-    mean, mean_error, sd, sd_error = posterior._moments
-    value, error = cloud.quantiles(names.unwrapped(cloud.table, cloud.weights), np.array(levels))
+def _cell(value: float, error: float) -> tuple[str, str]:
+    if not error < math.inf:
+        return f"{value:g}" if math.isinf(value) else UNKNOWN, ""
+    if error <= EPSILON * abs(value):
+        return f"{value:.15g}", ""
+    shown, margin = rounded(value, error)
+    return shown, f" ± {margin}"
+
+
+def _wrapped(line: str) -> str:
+    return line if len(line) <= WIDTH else textwrap.fill(line, WIDTH, subsequent_indent="    ")
+
+
+def verdict(posterior: Posterior) -> list[str]:
+    """One line that says whether to trust the result, then one for each doubt."""
+    if posterior.diagnostics:
+        line = "NOT CONVERGED"
+    elif posterior.tol is None:
+        line = "Not judged"
+    else:
+        line = f"Converged to tol={posterior.tol:g}"
+    if posterior.evaluations:
+        line += f" after {posterior.evaluations:,} evaluations"
+    if route := " > ".join(posterior.details.get("route", ())):
+        line += f" ({route})"
+    return [line, *(f"  {diagnostic}" for diagnostic in posterior.diagnostics)]
+
+
+def summarize(posterior: Posterior, levels: ArrayLike, hdi: float | None) -> Summary:
+    """The table of a Posterior."""
+    shares, names, cloud = (
+        as_shares("A level", levels).ravel(),
+        posterior.names,
+        posterior.continuum,
+    )
+    table = names.unwrapped(posterior.filled.table, cloud.weights)
+    mean, mean_error, sd, sd_error = posterior.named_moments
     columns = {"mean": Estimate(mean, mean_error), "sd": Estimate(sd, sd_error)}
-    columns |= {f"{100 * p:g}%": Estimate(value[:, i], error[:, i]) for i, p in enumerate(levels)}
-    state = "Converged" if posterior.converged else "NOT CONVERGED"
-    route = " > ".join(posterior.details.get("route", ()))
-    verdict = [f"{state} after {posterior.evaluations:,} evaluations ({route})"]
-    verdict += [f"  {diagnostic}" for diagnostic in posterior.diagnostics]
-    footer = [f"log evidence {posterior.log_evidence}"] if posterior.log_evidence else []
-    return Summary(verdict, names.layout.labels, columns, footer)
+    if len(shares):
+        found = Estimate(*quantiles(cloud, table, shares))
+        columns |= {f"{100 * share:g}%": found[:, i] for i, share in enumerate(shares)}
+    if hdi is not None:
+        ends = Estimate(*shortest_intervals(cloud, table, float(as_shares("The mass", hdi))))
+        columns |= {"hdi low": ends[0], "hdi high": ends[1]}
+    for column in columns.values():
+        column.error[names.constants] = 0
+    footer = []
+    if posterior.log_evidence:
+        footer.append(f"log evidence {posterior.log_evidence}")
+        footer += [] if posterior.normalised else [DROPPED_CONSTANTS]
+    if any(not np.isfinite(column.error).all() for column in columns.values()):
+        footer.append(
+            f"{UNKNOWN} marks a moment of too heavy a tail, or a quantile beyond the points."
+        )
+    return Summary(verdict(posterior), names.layout.labels, columns, footer)

@@ -1,0 +1,201 @@
+"""A Posterior as one `.npz` archive of plain arrays. docs/results.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import typing
+import uuid
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import attrs
+import numpy as np
+
+from posteriori._cloud import Cloud, Design
+from posteriori._errors import TargetError
+from posteriori._posterior import Posterior
+from posteriori._prior_records import PriorRecord, with_records
+from posteriori._quantities import Names
+from posteriori._results import Diagnostic, Estimate
+from posteriori._sheets import Filling, Sheet
+from posteriori._space import Layout
+from posteriori._types import Array
+
+FORMAT = "posteriori.Posterior"
+VERSION = 1
+DESIGNS = {design.__name__: design for design in typing.get_args(Design)}
+
+
+class FileFormatError(TargetError):
+    """A file is damaged, is not a saved Posterior, or is in a newer format."""
+
+
+def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
+    """Write the archive. Whatever was at the path stays until the new file is whole."""
+    arrays: dict[str, Any] = {}
+    header = json.dumps(_packed(_contents(with_records(posterior)), "", arrays))
+    destination = Path(path).expanduser().resolve()
+    partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            np.savez(file, format=FORMAT, format_version=VERSION, header=header.encode(), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(destination)
+    except OSError as error:
+        error.filename, error.filename2 = os.fspath(path), None
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Posterior:
+    """Read a Posterior that `Posterior.save` wrote. No code in the file is ever run.
+
+    It gives the same values and errors, and answers new questions, without the model.
+
+    Raises
+    ------
+    FileFormatError
+        If the file is damaged, is not a saved Posterior, or is in a newer format.
+    """
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            return _read(file, os.fspath(path))
+        except (FileFormatError, MemoryError):
+            raise
+        except Exception as error:  # Damage shows as almost any error from zipfile, NumPy or json.
+            raise FileFormatError(
+                f"{os.fspath(path)} is damaged, and cannot be read as a saved Posterior: {error!r}"
+            ) from error
+
+
+def _read(file: IO[bytes], path: str) -> Posterior:
+    foreign = FileFormatError(f"{path} is not a Posterior that posteriori saved.")
+    if file.read(2) != b"PK":
+        raise FileFormatError(f"{path} is damaged, or is not a Posterior that posteriori saved.")
+    with zipfile.ZipFile(file) as archive:
+        if "format.npy" not in archive.namelist():
+            raise foreign
+        # NumPy reads only as far as an array's own header says, which can skip the checksum.
+        if (member := archive.testzip()) is not None:
+            raise ValueError(f"{member} fails its checksum")
+    file.seek(0)
+    with np.load(file, allow_pickle=False) as arrays:
+        if arrays["format"].tolist() != FORMAT:
+            raise foreign
+        if (version := int(arrays["format_version"])) > VERSION:
+            raise FileFormatError(
+                f"{path} is in format version {version}, which is newer than this release reads "
+                f"(up to {VERSION}). Upgrade posteriori."
+            )
+        if version < 1:
+            raise ValueError(f"there is no format version {version}")
+        return _posterior(_unpacked(json.loads(arrays["header"].item()), arrays))
+
+
+def _contents(posterior: Posterior) -> dict[str, Any]:
+    names, evidence, records = posterior.names, posterior.log_evidence, posterior.prior_records
+    return {
+        "shapes": names.layout.shapes,
+        "parameters": names.parameters,
+        "fixed": names.fixed,
+        "circles": [[row, *ends] for row, ends in names.circles.items()],
+        "anonymous": names.anonymous,
+        "constants": names.constants,
+        "poles": sorted(names.poles),
+        "proper": posterior.proper,
+        "normalised": posterior.normalised,
+        "sheet": _sheet_contents(posterior.sheet),
+        "filling": posterior.fill and _sheet_contents(posterior.fill.sheet),
+        "priors": records and {name: attrs.asdict(record) for name, record in records.items()},
+        "log_evidence": evidence and [evidence.value, evidence.error],
+        "diagnostics": [attrs.asdict(diagnostic) for diagnostic in posterior.diagnostics],
+        "details": posterior.details,
+        "evaluations": posterior.evaluations,
+        "tol": posterior.tol,
+    }
+
+
+def _posterior(saved: Mapping[str, Any]) -> Posterior:
+    circles = {row: (lower, upper) for row, lower, upper in saved["circles"]}
+    layout, records = Layout(saved["shapes"]), saved["priors"]
+    names = Names(
+        layout,
+        saved["parameters"],
+        saved["fixed"],
+        circles,
+        saved["anonymous"],
+        list(saved["constants"]),
+        frozenset(saved["poles"]),
+    )
+    return Posterior(
+        **attrs.asdict(_sheet(saved["sheet"], names, bool(records)), recurse=False),
+        names=names,
+        fill=saved["filling"] and Filling(None, _sheet(saved["filling"], names, bool(records))),
+        prior_records=records and {name: PriorRecord(**record) for name, record in records.items()},
+        log_evidence=saved["log_evidence"] and Estimate(*saved["log_evidence"]),
+        diagnostics=[Diagnostic(**diagnostic) for diagnostic in saved["diagnostics"]],
+        proper=saved["proper"],
+        normalised=saved["normalised"],
+        details=saved["details"],
+        evaluations=saved["evaluations"],
+        tol=saved["tol"],
+    )
+
+
+def _sheet_contents(sheet: Sheet) -> dict[str, Any]:
+    design = sheet.cloud.design
+    return attrs.asdict(sheet) | {"design": type(design).__name__}
+
+
+def _sheet(saved: Mapping[str, Any], names: Names, has_priors: bool) -> Sheet:
+    design = DESIGNS[saved["design"]](**saved["cloud"]["design"])
+    cloud = Cloud(**(saved["cloud"] | {"design": design}))
+    sheet = Sheet(cloud, saved["points"], saved["derived"], saved["log_priors"])
+    count = len(sheet.points)
+    if (
+        cloud.weights.shape != (count,)
+        or sheet.table.shape != (names.layout.size, count)
+        or (has_priors and np.shape(saved["log_priors"]) != (len(names.fitted.shapes), count))
+    ):
+        raise ValueError("its arrays differ in shape")
+    weights = cloud.weights
+    if not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-9 and cloud.evidence_error() >= 0):
+        raise ValueError("its weights do not sum to one")
+    return sheet
+
+
+def _packed(value: Any, place: str, arrays: dict[str, Array]) -> Any:
+    """A value as JSON, whose arrays are put in `arrays`. What JSON cannot hold becomes text."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        arrays[key := f"{len(arrays)}_{place if place.isidentifier() else 'array'}"] = value
+        return {"$array": key}
+    if isinstance(value, Estimate):
+        return {"$estimate": _packed([value.value, value.error], place, arrays)}
+    if isinstance(value, Mapping):
+        # Doubling a leading dollar keeps a user's name from passing for one of the tags above.
+        return {
+            "$" * str(key).startswith("$") + str(key): _packed(item, str(key), arrays)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_packed(item, place, arrays) for item in value]
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def _unpacked(value: Any, arrays: Mapping[str, Array]) -> Any:
+    if isinstance(value, list):
+        return tuple(_unpacked(item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "$array" in value:
+        return arrays[value["$array"]]
+    if "$estimate" in value:
+        return Estimate(*_unpacked(value["$estimate"], arrays))
+    return {key.removeprefix("$"): _unpacked(item, arrays) for key, item in value.items()}
