@@ -1,5 +1,6 @@
 """Bayesian computation from a NumPy log density, with error bars that hold."""
 
+from posteriori import adapters
 from posteriori._api import approximate, infer, maximize, sample
 from posteriori._approximation import Approximation
 from posteriori._checkpoint import CheckpointError
@@ -47,7 +48,7 @@ from posteriori._registry import (
 from posteriori._results import Diagnostic, Draws, Estimate
 from posteriori._space import Space
 from posteriori._stop import Stop
-from posteriori._storage import load
+from posteriori._storage import FileFormatError, load
 from posteriori._summary import Summary
 from posteriori._supports import Support, circular, interval, ordered, positive, real, simplex
 from posteriori._types import Array
@@ -67,6 +68,7 @@ __all__ = [
     "Distribution",
     "Draws",
     "Estimate",
+    "FileFormatError",
     "Gaussian",
     "HasGradient",
     "HasHessian",
@@ -90,6 +92,7 @@ __all__ = [
     "TargetError",
     "UnsupportedTarget",
     "WithoutJacobian",
+    "adapters",
     "approximate",
     "available_methods",
     "bayes_factor",

@@ -151,7 +151,10 @@ class Cloud:
         if not isinstance(self.design, Chained):
             return self.kish
         _, error, sd, _ = self.own_moments
-        return float(np.clip(np.min(np.square(sd / (error + 1e-300))), 1, self.kish))
+        # A constant entry, as on a correlation matrix's diagonal, says nothing of mixing.
+        varying = np.ptp(self.table, axis=1) > 0
+        worth = np.square(sd[varying] / error[varying])
+        return float(np.clip(worth.min() if varying.any() else 1, 1, self.kish))
 
     def quantiles(self, table: Array, levels: Array) -> Pair:
         """Quantiles `(rows, levels)`, with errors by Woodruff's inversion (1952, JASA 47(260))."""

@@ -2,138 +2,72 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori_plugins import _frames
 from posteriori_plugins._blend import Blend, log_sum
-from posteriori_plugins._frames import axis_frame, matched, rotated_frame, standardised
 from posteriori_plugins._replicates import Replicates, blend_source
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._settle import softmax
 from posteriori_plugins._survey import Survey, survey
+from posteriori_plugins._tails import improper
+from posteriori_plugins._trials import Pool, Trial
 from posteriori_plugins._warp import Warp
 from posteriori_plugins._warp_fit import Evidence, fit_warp
 
 PILOT_REPLICATES = 2
-MOST_ROUNDS = 16
-MOST_TRAINING_POINTS = 12_000
+LARGEST_PILOT_BLOCK = 4096
+MOST_ROUNDS = 18
 MOST_COMPONENTS = 24
 MOST_WARPED_DIM = 300
+MOST_ROTATED_DIM = 20
+
+Improver = Callable[[Warp, Evidence], Warp]
 
 
-@attrs.frozen(eq=False, slots=False)
-class Trial:
-    """Fresh points from one proposal, and what they say of it.
-
-    `misfit` is the variance, for each point, that the proposal's flaws add to the worst mean.
-    """
-
-    blend: Blend
-    points: po.Array
-    values: po.Array
-    log_proposal: po.Array
-    weights: po.Array
-    excess: po.Array
-    misfit: float
-    log_evidence: float
-
-    @classmethod
-    def of(cls, target: po.Target, blend: Blend, run: Replicates) -> Trial:
-        points, log_proposal, log_guess, values = run.flat()
-        if not (usable := np.isfinite(log_proposal) & np.isfinite(points).all(1)).all():
-            points, log_proposal, log_guess, values = (part[usable] for part in run.flat())
-        log_weights = values - log_proposal
-        if log_weights.max(initial=-np.inf) == -np.inf:
-            nothing = np.zeros(len(points))
-            return cls(blend, points, values, log_proposal, nothing, nothing, np.inf, -np.inf)
-        weights, ideal = softmax(log_weights), softmax(log_guess - log_proposal)
-        natural = target.space.natural(points)
-        offsets = np.abs(natural - weights @ natural)
-        squares = np.square(np.minimum(offsets / (weights @ offsets + 1e-300), 1e100))
-        squares /= weights @ squares + 1e-300
-        flaws = np.square(weights - ideal) * (weights + ideal > 1e-12)
-        misfit = len(points) * max(flaws.sum(), min((flaws @ squares).max(), 10 * flaws.sum()))
-        best = log_weights.argmax()
-        log_evidence = log_weights[best] - math.log(weights[best] * len(usable))
-        return cls(
-            blend, points, values, log_proposal, weights, weights - ideal, misfit, log_evidence
-        )
-
-    @property
-    def effective(self) -> float:
-        return float(1 / (self.weights @ self.weights)) if self.weights.any() else 0.0
-
-
-def _capped(points: po.Array, values: po.Array, log_volumes: po.Array) -> Evidence:
-    """Evidence in which no few points outweigh the rest."""
-    log_weights = values + log_volumes
-    alive = np.sort(log_weights[log_weights > -np.inf])[::-1]
-    for rank in (len(alive) // 64, len(alive) // 16, len(alive) // 6):
-        weights = softmax(np.minimum(log_weights, alive[rank]))
-        if 1 / (weights @ weights) > len(alive) / 7:
-            break
-    with np.errstate(divide="ignore"):
-        log_total = alive[rank] - np.log(weights.max())
-    capping = np.where(log_weights > alive[rank], alive[rank] - log_weights, 0)
-    return Evidence(points, values, weights, log_volumes + capping - log_total)
-
-
-def pooled(trials: Sequence[Trial]) -> tuple[po.Array, po.Array, po.Array]:
-    """Recent points, their log densities, and their log volumes, with good trials counting most."""
-    chosen, size = [], 0
-    for trial in reversed(trials[-3:]):
-        if size < MOST_TRAINING_POINTS and trial.effective:
-            chosen.append(trial)
-            size += len(trial.points)
-    volumes = [math.log(t.effective / len(t.points)) - t.log_proposal for t in chosen]
-    step = 1 + size // (2 * MOST_TRAINING_POINTS)
-    parts = [t.points for t in chosen], [t.values for t in chosen], volumes
-    points, values, log_volumes = (np.concatenate(part)[:: step | 1] for part in parts)
-    return points, values, log_volumes
-
-
-def _owned(blend: Blend, pool: tuple[po.Array, ...]) -> tuple[list[Evidence | None], po.Array]:
-    """For each component, the evidence on its part of the target; and the parts' masses."""
-    points, values, log_volumes = pool
+def _refit(blend: Blend, pool: Pool, improve: Improver) -> Blend:
+    """Improve each component on its own part of the target, and weigh the parts."""
+    fewest = 10 + 2 * pool.points.shape[1]
     if len(blend.warps) == 1:
-        return [_capped(*pool) if (values > -np.inf).sum() > 10 else None], np.ones(1)
-    parts = blend.parts(points)
+        enough = (pool.values > -np.inf).sum() > fewest
+        return Blend((improve(blend.warps[0], pool.evidence()),), blend.shares) if enough else blend
+    parts = blend.parts(pool.points)
     parts -= log_sum(parts)
-    found: list[Evidence | None] = []
-    for part in parts:
-        near = part > -4
-        enough = (values[near] > -np.inf).sum() > 10 + 2 * points.shape[1]
-        found.append(
-            _capped(points[near], (values + part)[near], log_volumes[near]) if enough else None
-        )
-    masses = np.exp(parts) @ softmax(values + log_volumes)
-    return found, np.maximum(0.9 * masses + 0.1 * blend.shares, 1e-9)
+    masses = np.exp(parts) @ softmax(pool.values + pool.log_volumes)
+    masses = np.maximum(0.97 * masses + 0.03 * blend.shares, 1e-9)
+    warps, shares = [], []
+    for warp, part, mass in zip(blend.warps, parts, masses, strict=True):
+        own = pool._replace(values=pool.values + part).part(part > -4)
+        # A light component that lies within the others is only a cost; a far one is a mode.
+        if mass > 0.02 or not _is_covered(warp, warps):
+            warps.append(
+                improve(warp, own.evidence()) if (own.values > -np.inf).sum() > fewest else warp
+            )
+            shares.append(mass)
+    return Blend(tuple(warps), np.array(shares) / sum(shares))
 
 
-def _refit(
-    blend: Blend, pool: tuple[po.Array, ...], improve: Callable[[Warp, Evidence], Warp]
-) -> Blend:
-    evidence, masses = _owned(blend, pool)
-    warps = (
-        improve(warp, own) if own else warp for warp, own in zip(blend.warps, evidence, strict=True)
-    )
-    return Blend(tuple(warps), masses / masses.sum())
+def _is_covered(warp: Warp, others: list[Warp]) -> bool:
+    centre = warp.forward(np.zeros((len(warp.frame.mean), 1)))[0]
+    radius = math.sqrt(centre.size) + 1.5
+    return any(np.linalg.norm(other.inverse(centre)[0]) < radius for other in others)
 
 
-def split(blend: Blend, pool: tuple[po.Array, ...], rng: np.random.Generator) -> Blend:
+def _split(blend: Blend, pool: Pool, rng: np.random.Generator) -> Blend:
     """An affine mixture of up to twice the components, by expectation-maximisation."""
-    evidence, dim = _capped(*pool), pool[0].shape[1]
-    points, weights = evidence.points, evidence.weights
-    whole = matched(blend.warps[0].frame, points, weights)
+    points, _, weights, _ = pool.evidence()
+    dim = points.shape[1]
+    whole = _frames.matched(blend.warps[0].frame, points, weights)
     count = min(2 * len(blend.warps) + 1, MOST_COMPONENTS, 1 / (weights @ weights) / (15 * dim))
     extra = max(0, int(count) - len(blend.warps))
-    centres = points[rng.choice(len(points), extra, p=weights)]
-    frames = [warp.frame for warp in blend.warps] + [
-        po.Gaussian(c, whole.root / 2) for c in centres
+    frames = [warp.frame for warp in blend.warps]
+    frames += [
+        po.Gaussian(c, whole.root / 2) for c in points[rng.choice(len(points), extra, p=weights)]
     ]
     shares = np.append(blend.shares, np.full(extra, 1 / len(blend.warps)))
     for _ in range(15):
@@ -142,7 +76,9 @@ def split(blend: Blend, pool: tuple[po.Array, ...], rng: np.random.Generator) ->
         masses = owned.sum(1) + 1e-300
         # A component with too few points of its own keeps its shape, so that no mode is lost.
         frames = [
-            matched(frame, points, own / mass) if mass**2 > 2 * dim * (own @ own) > 0 else frame
+            _frames.matched(frame, points, own / mass)
+            if mass**2 > 2 * dim * (own @ own) > 0
+            else frame
             for frame, own, mass in zip(frames, owned, masses, strict=True)
         ]
         shares = np.maximum(masses, 1e-6)
@@ -165,81 +101,132 @@ class Learner:
         self.warps = warps and target.space.dim <= MOST_WARPED_DIM
         self.blend = Blend.at_peaks(found)
         self.trials: list[Trial] = []
-        self.rough = not all(peak.regular for peak in found.peaks)
+        self._rough = not all(peak.regular for peak in found.peaks)
+        self._block = max(256, 12 * target.space.dim, 64 * len(self.blend.warps)) * (
+            1 + self._rough
+        )
 
-    def pilot(self, smallest: int = 256) -> Replicates:
+    @property
+    def spent(self) -> int:
+        return sum(len(trial.points) for trial in self.trials)
+
+    def pilot(self) -> Replicates:
         """Evaluate a small batch from the current proposal."""
-        rounds = len(self.trials)
-        wanted = max(smallest, 14 * self.target.space.dim, 64 * len(self.blend.warps))
-        wanted *= 2 ** min((rounds + self.rough) / 1.5, 4)
-        block = min(wanted, 4096, max(remaining(self.target) / 32, 16))
-        source = blend_source(self.blend, 2 ** round(math.log2(block) - 0.2))
-        run = Replicates(self.target, source, self.rng)
+        block = min(self._block, LARGEST_PILOT_BLOCK, max(remaining(self.target) / 32, 16))
+        run = Replicates(
+            self.target, blend_source(self.blend, 2 ** round(math.log2(block))), self.rng
+        )
         run.add(PILOT_REPLICATES)
         self.record(run)
+        self._block *= 2 if self.trials[-1].efficiency < 0.2 else 1.35
         return run
 
     def record(self, run: Replicates, *, replacing: bool = False) -> None:
         with np.errstate(all="ignore"):
-            self.trials[len(self.trials) - replacing :] = [Trial.of(self.target, self.blend, run)]
+            trial = Trial.of(self.target.space, self.blend, run)
+        self.trials[len(self.trials) - replacing :] = [trial]
 
     @property
     def stalled(self) -> bool:
         """Whether further rounds are unlikely to help."""
-        misfits = [trial.misfit for trial in self.trials]
-        if len(misfits) >= MOST_ROUNDS or not any(trial.effective for trial in self.trials[-3:]):
+        scores = [trial.divergence for trial in self.trials]
+        if len(scores) >= MOST_ROUNDS or not any(trial.effective for trial in self.trials[-3:]):
             return True
-        # While a few points hold all the weight, misfit says nothing of progress.
-        measured = self.trials[-1].effective > 100
-        return measured and len(misfits) > 3 and min(misfits[-2:]) > 0.7 * min(misfits[:-2])
+        return len(scores) > 6 and min(scores[-3:]) > 0.8 * min(scores[-6:-3])
 
-    def improve(self, goal: float) -> None:
-        """Fit the next proposal, aiming for a misfit of about `goal`."""
-        pool, rounds, dim = pooled(self.trials), len(self.trials), self.target.space.dim
-        latest = self.trials[-1]
-        iterations = 5 if latest.effective > 0.3 * len(latest.points) else 12
+    @property
+    def best(self) -> Trial:
+        """The best of the latest proposals. Early, small trials flatter theirs."""
+        return min(self.trials[-3:], key=lambda trial: trial.misfit)
 
-        def fitted(start: Warp, evidence: Evidence) -> Warp:
-            return fit_warp(start, evidence, iterations, goal / 8)
+    def drift(self) -> list[po.Diagnostic]:
+        """Name the parameters, if any, along which each wider proposal kept finding more mass."""
+        trials = [trial for trial in self.trials if trial.effective]
+        if len(trials) < 6:
+            return []
+        spans = np.array([trial.span for trial in trials])
+        early, late = spans[len(trials) // 2 - 2 : len(trials) // 2 + 1], spans[-3:]
+        growth = np.median(late, axis=0) / np.median(early, axis=0)
+        space = self.target.space
+        runaway = np.where(space.linear, growth > 30, np.median(late, axis=0) > 40)
+        labels = list(dict.fromkeys(np.array(space.labels)[runaway]))[:8]
+        return [improper(labels, flat=False)] if labels else []
 
-        def on_axes(warp: Warp, evidence: Evidence) -> Warp:
-            excess = evidence.weights
-            if rounds == 1 and len(self.blend.warps) == 1 and iterations == 5:
-                excess = latest.excess
-            frame = axis_frame(self.target.space, warp.frame, evidence.points, excess)
-            return fitted(Warp(standardised(frame, evidence)), evidence)
+    def improve(self, misfit: float) -> None:
+        """Fit the next proposal, aiming for about this misfit."""
+        pool, latest, dim = Pool.of(self.trials), self.trials[-1], self.target.space.dim
+        rounds, close = len(self.trials), latest.efficiency > 0.25
+        fit = functools.partial(fit_warp, iterations=6 if close else 24, goal=misfit / 30)
+
+        def on_axes(warp: Warp, evidence: Evidence, shape: po.Gaussian | None = None) -> Warp:
+            first = rounds == 1 and close and len(self.blend.warps) == 1
+            seen = (latest.points, latest.excess) if first else (evidence.points, evidence.weights)
+            frame = _frames.axis_frame(self.target.space, shape or warp.frame, *seen)
+            return fit(Warp(_frames.standardised(frame, evidence)), evidence)
+
+        def uncorrelated(warp: Warp, evidence: Evidence) -> Warp:
+            plain = po.Gaussian(warp.frame.mean, np.diag(np.linalg.norm(warp.frame.root, axis=1)))
+            return on_axes(warp, evidence, _frames.standardised(plain, evidence))
+
+        def correlated(warp: Warp, evidence: Evidence) -> Warp:
+            return on_axes(
+                warp, evidence, _frames.matched(warp.frame, evidence.points, evidence.weights)
+            )
 
         def rotated(warp: Warp, evidence: Evidence) -> Warp:
-            return fitted(Warp(rotated_frame(warp.frame, evidence)), evidence)
+            return fit(Warp(_frames.rotated_frame(warp.frame, evidence), turns=True), evidence)
 
         def continued(warp: Warp, evidence: Evidence) -> Warp:
             if not warp.features:
                 return on_axes(warp, evidence)
-            moved = standardised(warp.frame, evidence)
-            shift = np.abs(warp.frame.whiten(moved.mean[None])).max()
-            ratios = np.abs(moved.root).max(0) / np.abs(warp.frame.root).max(0)
-            steady = shift < 1 and np.abs(np.log(ratios)).max() < 0.6
-            return fitted(warp if steady else Warp(moved), evidence)
+            moved = _frames.standardised(warp.frame, evidence)
+            strayed = np.abs(warp.frame.whiten(moved.mean[None])).max() > 1.2
+            return fit(Warp(moved, turns=warp.turns) if strayed else warp, evidence)
 
         def affine(warp: Warp, evidence: Evidence) -> Warp:
-            return Warp(matched(warp.frame, evidence.points, evidence.weights))
+            return Warp(_frames.matched(warp.frame, evidence.points, evidence.weights))
 
-        with np.errstate(all="ignore"):
-            slow = rounds > 1 and latest.misfit > max(1.0, 0.3 * self.trials[-2].misfit)
-            if self.warps and not (slow and dim <= 30):
-                self.blend = _refit(self.blend, pool, continued)
-                return
-            held = np.arange(len(pool[0])) % 5 == 0
-            training = tuple(part[~held] for part in pool)
-            rivals = [continued, (rotated, on_axes)[rounds % 2]] if self.warps else [affine]
-            candidates = [_refit(self.blend, training, rival) for rival in rivals]
-            if self.splits and (dim <= 6 or not self.warps):
-                candidates.append(split(self.blend, training, self.rng))
-            test = _capped(*(part[held] for part in pool))
-            scores = [
-                test.weights @ np.maximum(c.log_density(test.points), -1e3) for c in candidates
+        def refit(improver: Improver) -> Callable[[Pool], Blend]:
+            return functools.partial(_refit, self.blend, improve=improver)
+
+        rivals = [refit(continued if self.warps else affine)]
+        slow = rounds > 1 and latest.divergence > max(0.1, 0.4 * self.trials[-2].divergence)
+        if self.warps and (slow or (self._rough and rounds == 1)) and dim <= 3 * MOST_ROTATED_DIM:
+            others = [uncorrelated, rotated, rotated, correlated][
+                :: 3 if dim > MOST_ROTATED_DIM else 1
             ]
-            self.blend = candidates[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
+            rivals.append(refit(others[(rounds - 1) % len(others)]))
+        if self.splits and (not self.warps or (slow and dim <= 6)):
+            rivals.append(functools.partial(_split, self.blend, rng=self.rng))
+        with np.errstate(all="ignore"):
+            self.blend = rivals[0](pool) if len(rivals) == 1 else self._winner(rivals, pool)
+
+    def _winner(self, rivals: list[Callable[[Pool], Blend]], pool: Pool) -> Blend:
+        """The fit that does best on held-back points. The search ends at one that does well."""
+        held = self.rng.random(len(pool.points)) < 0.15
+        if not all((pool.values[part] > -np.inf).sum() > 10 for part in (held, ~held)):
+            return self.blend
+        test, winner, least = pool.part(held).evidence(), self.blend, np.inf
+        for rival in rivals:
+            candidate = rival(pool.part(~held))
+            if (
+                loss := test.compare(candidate.log_density(test.points, defended=False))[2]
+            ) < 0.85 * least:
+                winner, least = candidate, loss
+            if least < 0.06:
+                break
+        return winner
+
+
+def poor_fit(trial: Trial) -> po.Diagnostic:
+    """The diagnostic for a proposal that stayed far from the target."""
+    return po.Diagnostic(
+        "No distribution that was fitted comes close to the posterior: the best one's draws are "
+        f"worth {trial.efficiency:.1%} of exact ones.",
+        'Use method="tempering" with a large budget, or write the model in parameters that depend '
+        "less on each other.",
+        code="poor_fit",
+    )
 
 
 def learn(
@@ -249,19 +236,16 @@ def learn(
     found = survey(target, rng)
     learner = Learner(target, found, rng, warps=warps, splits=splits)
     learner.pilot()
-    while not (found.improper or learner.stalled or learner.trials[-1].misfit < 0.1):
+    while not (
+        found.improper or learner.stalled or learner.trials[-1].misfit < learner.spent / 5000
+    ):
         if remaining(target) < 8 * len(learner.trials[-1].points):
             break
-        learner.improve(goal=0.1)
+        learner.improve(misfit=0.1)
         learner.pilot()
-    best = min(learner.trials[-4:], key=lambda trial: trial.misfit)
-    doubts = list(found.diagnostics)
-    if best.effective < 0.1 * len(best.points) and not found.improper:
-        cause = (
-            "The fitted distribution is far from the posterior: its draws are worth "
-            f"{best.effective / max(len(best.points), 1):.1%} of exact ones."
-        )
-        doubts.append(po.Diagnostic(cause, "Use po.infer, which corrects for it.", code="poor_fit"))
+    best, doubts = learner.best, list(found.diagnostics)
+    if best.efficiency < 0.1 and not found.improper:
+        doubts.append(poor_fit(best))
     return po.Approximation(
         distribution=best.blend, log_evidence=best.log_evidence, diagnostics=doubts
     )

@@ -75,9 +75,10 @@ class Blend:
             logs = [latent_log_densities(z)[defended] + slopes for z, slopes in inverses]
             return np.asarray(np.fmax(logs + np.log(self.shares)[:, None], -np.inf))
 
-    def log_density(self, points: po.Array) -> po.Array:
+    def log_density(self, points: po.Array, *, defended: bool = True) -> po.Array:
+        """If not `defended`, it is the best guess at the target, without the heavy-tailed copies."""
         blocks = np.array_split(points, 1 + len(points) // 8192)
-        return np.concatenate([log_sum(self.parts(block)) for block in blocks])
+        return np.concatenate([log_sum(self.parts(block, defended=defended)) for block in blocks])
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
         z = rng.standard_normal((len(self.warps[0].frame.mean), n))

@@ -21,7 +21,8 @@ ITERATIONS = 80
 SETTLED_GAIN = 0.05
 # A log or logit with a wider sd than this is flat, not normal.
 WIDEST_LOG = 4.0
-NECK_DEPTH = 6.0
+NECK_DEPTH = 2.5
+CRAWLS = 3
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -93,6 +94,21 @@ def _newton(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.
     return change @ axes, (change @ slope[..., None])[..., 0], eigenvalues, scale
 
 
+def _scales_held(
+    space: po.Space, slope: po.Array, information: po.Array, axes: po.Array
+) -> po.Array:
+    """Newton's step in the linear coordinates alone.
+
+    Far from the mode a model is seldom concave in its scales and locations together, but it is
+    often quadratic in the locations, and this step then saves a long crawl.
+    """
+    held = np.count_nonzero(~space.linear)
+    basis = np.linalg.qr(axes[..., ~space.linear], mode="complete")[0][..., held:].mT
+    along = (basis @ slope[..., None])[..., 0]
+    reduced, along, *_ = _newton(along, basis @ information @ basis.mT, basis @ axes)
+    return np.asarray((along[:, None] @ reduced)[:, 0] * space.linear)
+
+
 def tamed(space: po.Space, axes: po.Array) -> po.Array:
     """Axes shortened so that none moves a log or a logit absurdly far."""
     if space.linear.all():
@@ -123,33 +139,38 @@ class _Party:
     def keep(self, rows: po.Array) -> _Party:
         return _Party(*(field[rows] for field in attrs.astuple(self, recurse=False)))
 
-    def note_mass(self) -> po.Array:
+    def note_mass(self, measured: po.Array) -> po.Array:
+        """Record Laplace's mass where it was measured. Returns how far each is below its best."""
         mass = self.values + np.linalg.slogdet(self.axes)[1]
-        better = mass > self.best_mass
+        better = measured & (mass > self.best_mass)
         self.best_mass[better], self.best_values[better] = mass[better], self.values[better]
         self.best_points[better], self.best_axes[better] = self.points[better], self.axes[better]
         return np.asarray(self.best_mass - mass)
 
     def peak(self, row: int, regular: bool, in_neck: bool) -> Peak:
+        point, value, root = self.points[row], self.values[row], self.axes[row].T
         if in_neck:
-            gaussian = po.Gaussian(self.best_points[row], self.best_axes[row].T)
-            return Peak(gaussian, float(self.best_values[row]), regular=False)
-        gaussian = po.Gaussian(self.points[row], self.axes[row].T)
-        return Peak(gaussian, float(self.values[row]), regular)
+            point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
+        sds = np.abs(root).max(1, keepdims=True)
+        left, sizes, right = np.linalg.svd(root / sds)
+        if sizes[-1] < 1e-13:  # Floats cannot hold so thin a shape, and it must stay invertible.
+            root, regular = sds * (left * np.maximum(sizes, 1e-13)) @ right, False
+        return Peak(po.Gaussian(point, root), float(value), regular and not in_neck)
 
 
 def climb(
-    target: po.Target, points: po.Array, values: po.Array, known: list[Peak], patience: int
-) -> list[Peak]:
-    """The new peaks above these starts.
+    target: po.Target, points: po.Array, values: po.Array, known: list[Peak], *, wary: bool
+) -> tuple[list[Peak], bool]:
+    """The new peaks above these starts, and whether the way up was rugged.
 
-    A climber is dropped once it has had `patience` iterations and a straight uphill path leads
-    from it to a known peak or to a higher climber.
+    A climber is dropped once a straight uphill path leads from it to a known peak or to a higher
+    climber. From far below such paths lead nearly anywhere, so a `wary` one must first come close.
     """
     space, (n, dim) = target.space, points.shape
     axes = np.eye(dim) * np.where(space.linear, 0.03 * np.abs(points) + 0.1, 0.1)[:, None]
     state = points, values, axes, np.zeros(n), np.full(n, -np.inf), values, points, axes
     party, found = _Party(*map(np.array, state)), list[Peak]()
+    record = [values.max()]
     # In many dimensions most iterations only rescale the last full Hessian's axes.
     period, since_full = 1 if getattr(target, "gradient", None) else max(1, dim // 8), dim
     for iteration in range(1, ITERATIONS + 1):
@@ -157,24 +178,33 @@ def climb(
         since_full = 1 if full else since_full + 1
         slope, information = _derivatives(target, party.points, party.values, party.axes, full)
         smooth = np.isfinite(information).all((1, 2))
-        axes, slope, eigenvalues, scale = _newton(slope, information, party.axes)
+        measured = slope, information, party.axes
+        axes, slope, eigenvalues, scale = _newton(*measured)
         party.axes = tamed(space, axes)
         shortened = np.abs(party.axes).max(-1) / np.abs(axes).max(-1)
         stretch = np.abs(np.log(scale)).max(1) - np.log(np.abs(eigenvalues).min(1) + 1e-300) / 2
         in_scale = (stretch < 2.5) | (shortened.min(1) < 1)
         promised = np.square(slope * shortened).sum(1) / 2
-        lost_mass = party.note_mass() if full and iteration > 1 else np.zeros(len(promised))
-        direction = ((slope * shortened)[:, None] @ party.axes)[:, 0]
+        lost_mass = party.note_mass(
+            full & (np.abs(eigenvalues).min(1) > 1e-3) & (scale.max(1) < 99)
+        )
+        strides = STRIDES * (0.01**party.failures)[:, None]
+        moves = strides[..., None] * ((slope * shortened)[:, None] @ party.axes)
+        if full and eigenvalues.min() < 0 and 0 < space.linear.sum() < dim:
+            moves = np.concatenate([moves, _scales_held(space, *measured)[:, None]], axis=1)
         before = party.values
-        joined = _advance(target, party, direction, known + found, iteration > patience)
+        joined = _advance(target, party, moves, known + found, iteration > 1 + (not known), wary)
+        record.append(max(record[-1], party.values.max()))
         useful = party.values - before > np.minimum(0.02 * promised, SETTLED_GAIN)
         party.failures = np.where(useful | (stretch > 4), 0, party.failures + 1)
         level = (promised < SETTLED_GAIN) & in_scale
-        if not full:
+        if full and iteration == 1 and eigenvalues.min() < 0:
+            since_full = period
+        elif not full:
             since_full += period * int(((promised < 10 * SETTLED_GAIN) | ~useful).any())
         concave = smooth & (eigenvalues.min(1) > 0)
         done = full & ((level & (concave | (iteration > 3))) | (party.failures >= 3))
-        done |= (lost_mass > 3 * NECK_DEPTH) | is_endless(party.axes) | (party.values > 1e100)
+        done |= (lost_mass > 4 * NECK_DEPTH) | is_endless(party.axes) | (party.values > 1e100)
         cost = len(done) * dim * (dim + 40) / 2
         done |= iteration == ITERATIONS or cost > remaining(target) / 2
         for row in np.flatnonzero(done & ~joined):
@@ -186,7 +216,9 @@ def climb(
             break
         if over.any():
             party = party.keep(~over)
-    return found
+    # On a smooth hill Newton's method closes most of the gap at every step, and here it crawled.
+    gaps = record[-1] - np.array(record)
+    return found, bool(((gaps[1:] > 0.4 * gaps[:-1]) & (gaps[1:] > 2)).sum() >= CRAWLS * period)
 
 
 def _same(peak: Peak, other: Peak) -> bool:
@@ -195,23 +227,24 @@ def _same(peak: Peak, other: Peak) -> bool:
 
 
 def _advance(
-    target: po.Target, party: _Party, direction: po.Array, peaks: list[Peak], may_join: bool
+    target: po.Target, party: _Party, moves: po.Array, peaks: list[Peak], may_join: bool, wary: bool
 ) -> po.Array:
-    """Move each climber to the best point on its line. Returns which have joined another."""
-    n, dim = direction.shape
-    strides = STRIDES * (0.01**party.failures)[:, None]
-    trials = party.points[:, None] + strides[..., None] * direction[:, None]
+    """Move each climber by the best of its moves. Returns which have joined another."""
+    n, count, dim = moves.shape
+    trials = party.points[:, None] + moves
     may_join = may_join and (n > 1 or bool(peaks))
     if may_join:
         goals, heights = _goals(party, peaks)
         path = goals[:, None] + CROSSINGS[::-1, None] * (party.points - goals)[:, None]
         trials = np.concatenate([trials, path[:, ::-1]], axis=1)
     found = target.log_density(trials.reshape(-1, dim)).reshape(n, -1)
-    rows, best = np.arange(n), found[:, : len(STRIDES)].argmax(1)
+    rows, best = np.arange(n), found[:, :count].argmax(1)
     reached, joined = found[rows, best], np.zeros(n, dtype=bool)
     if may_join:
-        profile = np.column_stack([heights, found[:, len(STRIDES) :], party.values])
+        profile = np.column_stack([heights, found[:, count:], party.values])
         joined = ~rises_again(profile).any(1) & (heights > np.maximum(party.values, reached) - 0.1)
+        if wary:
+            joined &= heights - reached < dim
         # The leader has only itself to join.
         joined &= (goals != party.points).any(1)
     better = reached > party.values
@@ -223,8 +256,8 @@ def _advance(
 def _goals(party: _Party, peaks: list[Peak]) -> tuple[po.Array, po.Array]:
     """For each climber the nearest higher peak or, if there is none, the nearest higher climber."""
     points, values = party.points, party.values
-    offsets = np.linalg.solve(party.axes.mT, (points - points[:, None]).mT)
-    gaps = np.where(values > values[:, None], np.square(offsets).sum(1), np.inf)
+    offsets = (points - points[:, None]) / np.abs(party.axes).max(1, keepdims=True)
+    gaps = np.where(values > values[:, None], np.square(offsets).sum(2), np.inf)
     nearest = np.where(gaps.min(1) < np.inf, gaps.argmin(1), np.arange(len(points)))
     goals, heights = points[nearest], values[nearest]
     if peaks:

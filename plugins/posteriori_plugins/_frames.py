@@ -23,7 +23,7 @@ def standardised(frame: po.Gaussian, evidence: Evidence) -> po.Gaussian:
     """The frame moved and stretched along its own axes to fit the points."""
     u = frame.whiten(evidence.points)
     shift = evidence.weights @ u
-    sds = np.sqrt(evidence.weights @ np.square(u - shift)) + 1e-9
+    sds = 1.25 * evidence.weights @ np.abs(u - shift) + 1e-9
     return po.Gaussian(frame.mean + frame.root @ shift, frame.root * sds)
 
 
@@ -34,7 +34,7 @@ def axis_frame(
 
     `excess` is the points' weight under the target less their weight under a normal.
     """
-    z = np.clip(shape.whiten(points), -5, 5)
+    z = np.clip(shape.whiten(points), -4, 4)
     sds = np.linalg.norm(shape.root, axis=1)
     directions = shape.root / sds[:, None]
     along, squares = z @ directions.T, np.square(z) - 1
@@ -43,7 +43,7 @@ def axis_frame(
     influence += 0.1 * influence.mean()
     # Third moments cannot tell cause from effect. In models, causes are scales and lone scalars.
     lengths = np.concatenate([[s.dim] * s.dim for s in space.supports.values()])
-    order = np.argsort(-influence * np.where(space.linear, 1, 6) / lengths, kind="stable")
+    order = np.argsort(-influence * np.where(space.linear, 1, 6) / lengths**2, kind="stable")
     rotation = np.linalg.qr(directions[order].T)[0]
     return po.Gaussian(shape.mean, shape.root @ rotation)
 

@@ -59,6 +59,14 @@ def rays(space: po.Space, peak: Peak) -> po.Array:
     return np.concatenate([steps, -steps])
 
 
+def ray_origin(peak: Peak) -> po.Array:
+    """A little off the peak, so that no ray runs down the massless neck of a funnel."""
+    dim = len(peak.gaussian.mean)
+    return np.asarray(
+        peak.gaussian.mean + peak.gaussian.root @ np.cos(np.arange(dim) ** 2) / dim**0.5 / 4
+    )
+
+
 def farthest(space: po.Space, steps: po.Array) -> po.Array:
     """How many steps each ray is followed for."""
     logs = np.abs(steps[:, ~space.linear]).max(1, initial=1e-300)
@@ -69,7 +77,7 @@ def check_tails(
     target: po.Target, peak: Peak, steps: po.Array, far_values: po.Array
 ) -> list[po.Diagnostic]:
     """Name what diverges, given the log density at the `farthest` point of each ray."""
-    space, centre, reach = target.space, peak.gaussian.mean, farthest(target.space, steps)
+    space, centre, reach = target.space, ray_origin(peak), farthest(target.space, steps)
     # A second moment gains at most this much from distance, so lower rays need no second look.
     gain = np.log(reach) + 2 * np.maximum(np.log(reach), FARTHEST_LOG * (reach < FARTHEST_SDS))
     suspect = far_values - peak.log_density + gain > NEGLIGIBLE
@@ -89,7 +97,7 @@ def check_tails(
     if (unbounded := diverges(mass + np.log(reach) * logged)).any():
         ray = np.where(unbounded, heights[1], -np.inf).argmax()
         sds = np.linalg.norm(peak.gaussian.root, axis=1)
-        flat = bool(np.abs(heights[:, ray]).max() < 0.01)
+        flat = bool(np.ptp(heights[:, ray]) < 0.01 and abs(heights[1, ray]) < 0.2)
         return [improper(_listed(space, steps[ray] / sds), flat)]
     here = space.natural(centre[None])
     spread = np.abs(space.natural(centre + peak.gaussian.root.T) - here).max(0) + 1e-300

@@ -36,9 +36,8 @@ UNIT: Factor = (-1, ONE)
 
 def _powers(u: po.Array) -> po.Array:
     powers = np.empty((6, len(u)))
-    powers[0], powers[1], t = 1, u, np.tanh(u / 2.5)
-    np.multiply(t, t, out=powers[2])
-    for k in range(3, 6):
+    powers[0], t = 1, np.tanh(u / 2.5)
+    for k in range(1, 6):
         np.multiply(powers[k - 1], t, out=powers[k])
     return powers
 
@@ -136,11 +135,14 @@ class Warp:
         Free points are `frame.mean + frame.root @ u`.
     coefficients
         `(ROLES, dim, len(features))`. The first feature is the constant.
+    turns
+        Whether a fit may turn the frame, which is so when its axes are not the model's own.
     """
 
     frame: po.Gaussian
     features: tuple[Feature, ...] = ()
     coefficients: po.Array = attrs.field(factory=lambda: np.empty(0))
+    turns: bool = attrs.field(default=False, kw_only=True)
 
     @functools.cached_property
     def _log_volume(self) -> float:

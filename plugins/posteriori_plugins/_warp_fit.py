@@ -8,6 +8,7 @@ its noise vanishes as the fit improves, and a few points for each coefficient ar
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ MOST_TERMS = 720
 POINTS_PER_TERM = 3.5
 # A term joins when it would remove this many times the loss that a useless one would.
 SIGNIFICANT = 5.0
+SMALLEST_GAIN = 2e-5
+OUTLIER = 8.0
+TURNING = 5
 
 
 class Evidence(NamedTuple):
@@ -31,10 +35,22 @@ class Evidence(NamedTuple):
     log_volumes: po.Array
     """The log of `weights / p`, which stays finite where the target has no density."""
 
+    def compare(self, log_fit: po.Array) -> tuple[po.Array, po.Array, float]:
+        """For a fit q: the weights that it implies, the log of p over q, and the loss."""
+        logs = log_fit + self.log_volumes
+        logs -= logs.max()
+        fitted = np.exp(logs)
+        total = fitted.sum()
+        gaps = self.values + self.log_volumes - logs + np.log(total)
+        gaps = np.where(self.weights > 0, np.minimum(gaps, 1e6), -np.inf)
+        # A far outlier should pull the map towards itself, but less than in proportion.
+        pains = np.clip(gaps, -700, OUTLIER) + OUTLIER * np.log(np.maximum(gaps / OUTLIER, 1))
+        return fitted / total, gaps, float(self.weights @ pains)
+
 
 @functools.cache
-def _allowed(dim: int) -> po.Array:
-    """Which features may enter the shift and the log scale of each coordinate."""
+def _welcome(dim: int) -> po.Array:
+    """How welcome each feature is in the shift and the log scale of each coordinate, if at all."""
     features = _warp.all_features(dim)
     needs = np.array([first[0] for first, _ in features])
     kinds = np.array([first[1] for first, _ in features])
@@ -44,7 +60,8 @@ def _allowed(dim: int) -> po.Array:
     shifts = earlier & (kinds != _warp.ENERGY) & (driven | (kinds != _warp.SATURATING))
     scales = earlier & (kinds != _warp.SQUARE) & (driven | (plain & (kinds != _warp.LINEAR)))
     scales &= (kinds != _warp.ENERGY) | (needs == np.arange(dim)[:, None] - 1)
-    return np.stack([shifts, scales])
+    # Among terms that fit alike, the straight ones extrapolate best.
+    return np.stack([shifts, scales]) * np.where(plain & (kinds == _warp.LINEAR), 2, 1).astype("f4")
 
 
 def _scores(pulled: Pulled) -> po.Array:
@@ -60,102 +77,169 @@ def _scores(pulled: Pulled) -> po.Array:
     return np.clip(scores, -1e6, 1e6, out=scores)
 
 
+class _State(NamedTuple):
+    """Coefficients and coordinates, and how well they fit."""
+
+    coefficients: po.Array
+    turn: po.Array
+    """The matrix that has been applied to the coordinates of the first frame."""
+    products: po.Array
+    pulled: Pulled
+    fitted: po.Array
+    """The weights that the map implies, which sum to one."""
+    gaps: po.Array
+    """The log of p over q."""
+    loss: float
+
+
+def _log_density(pulled: Pulled) -> po.Array:
+    return np.asarray(pulled.log_slopes - np.einsum("in,in->n", pulled.z, pulled.z) / 2)
+
+
 class _Fit:
+    """Levenberg-Marquardt steps on a sparse set of terms, which changes as they go."""
+
     def __init__(self, start: Warp, evidence: Evidence) -> None:
-        self.frame, dim = start.frame, len(start.frame.mean)
-        self.features = _warp.all_features(dim)
+        dim = len(start.frame.mean)
+        self.evidence, self.features = evidence, _warp.all_features(dim)
         self.u = np.ascontiguousarray(start.frame.whiten(evidence.points).T)
-        self.products = Factors(self.u).products(self.features)
-        self.single = self.products.astype(np.float32)
-        self.single_squared = np.square(self.single)
-        self.evidence = evidence
         self.effective = 1 / (evidence.weights @ evidence.weights)
-        self.coefficients = np.zeros((ROLES, dim, len(self.features)))
+        self.room = int(min(MOST_TERMS, self.effective / POINTS_PER_TERM))
+        coefficients = np.zeros((ROLES, dim, len(self.features)))
         if start.features:
             where = {feature: i for i, feature in enumerate(self.features)}
-            self.coefficients[:, :, [where[f] for f in start.features]] = start.coefficients
-        self.active = self.coefficients != 0
+            coefficients[:, :, [where[f] for f in start.features]] = start.coefficients
+        self.active = coefficients != 0
         self.active[:SKEW, :, 0] = True
-        self.room = int(min(MOST_TERMS, self.effective / POINTS_PER_TERM))
-
-    def judge(self, coefficients: po.Array) -> tuple[float, Pulled, po.Array, po.Array]:
-        """The loss, the map's workings, the fitted weights, and the log of p over q."""
-        pulled, (_, values, weights, log_volumes) = (
-            pull(self.u, self.products, coefficients),
-            self.evidence,
+        # A leading coordinate may turn towards any later one.
+        self.turning = np.nonzero(np.triu(np.ones((dim, dim)), 1)[: TURNING * start.turns])
+        self.state = self._judged(
+            coefficients, np.eye(dim), Factors(self.u).products(self.features)
         )
-        log_fitted = pulled.log_slopes - np.einsum("in,in->n", pulled.z, pulled.z) / 2 + log_volumes
-        log_fitted -= log_fitted.max()
-        fitted = np.exp(log_fitted)
-        total = fitted.sum()
-        gaps = np.where(weights > 0, values + log_volumes - log_fitted + np.log(total), -np.inf)
-        # A far outlier should pull the map towards itself, but no harder than in proportion.
-        loss = weights @ np.where(
-            gaps > 8, 8 + 8 * np.log(np.maximum(gaps, 8) / 8), np.maximum(gaps, -700)
-        )
-        return float(loss), pulled, fitted / total, gaps
+        self._single = self.state.products.astype(np.float32)
+        self._damping = 1e-3
 
-    def recruit(
-        self, scores: po.Array, residuals: po.Array, weights: po.Array, loss: float
-    ) -> None:
+    def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
+        pulled = pull(turn @ self.u if self.turning[0].size else self.u, products, coefficients)
+        return _State(
+            coefficients, turn, products, pulled, *self.evidence.compare(_log_density(pulled))
+        )
+
+    def _recruit(self, scores: po.Array, excess: po.Array, weights: po.Array, least: float) -> None:
         """Activate the terms that best explain what is left."""
         gains = np.zeros(self.active.shape, dtype=np.float32)
-        pushes, sizes = scores * residuals, np.square(scores) * weights
+        pushes, sizes = scores * excess, np.square(scores) * weights
         gains[SKEW:, :, 0] = pushes[SKEW:].sum(-1) ** 2 / (sizes[SKEW:].sum(-1) + 1e-20)
-        gains[:SKEW] = np.square(pushes[:SKEW] @ self.single.T) * _allowed(len(self.u))
-        gains[:SKEW] /= sizes[:SKEW] @ self.single_squared.T + 1e-20
-        gains[self.active] = 0
+        n, shape = len(excess), gains[:SKEW].shape
+        gains[:SKEW] = np.square(pushes[:SKEW].reshape(-1, n) @ self._single.T).reshape(shape)
+        gains[:SKEW] /= (sizes[:SKEW].reshape(-1, n) @ np.square(self._single).T + 1e-20).reshape(
+            shape
+        )
+        gains[:SKEW] *= _welcome(len(self.u))
+        gains[self.active | ~np.isfinite(gains)] = 0
         # Features of one role are alike, so only the best few of each compete at once.
-        gains *= gains >= np.sort(gains, axis=-1)[..., -min(2, gains.shape[-1]), None]
-        threshold = max(SIGNIFICANT * 2 * loss / self.effective, 2e-5)
-        count = min((gains > threshold).sum(), (self.room - self.active.sum() + 1) // 2)
+        gains *= gains >= np.sort(gains, axis=-1)[..., -min(3, gains.shape[-1]), None]
+        count = min((gains > least).sum(), (self.room - self.active.sum() + 1) // 2)
         if count > 0:
             self.active.flat[np.argsort(gains, axis=None)[-count:]] = True
 
-    def run(self, iterations: int, goal: float) -> None:
-        """Levenberg-Marquardt steps, each with newly recruited terms."""
-        loss, pulled, fitted, gaps = self.judge(self.coefficients)
-        damping, slow = 1e-3, 0
-        for _ in range(iterations):
-            # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
-            excess = (self.evidence.weights - fitted) / np.maximum(gaps / 8, 1)
-            weights = np.where(np.abs(gaps) > 1e-6, excess / np.maximum(gaps, -4), fitted)
-            excess32, weights32 = excess.astype(np.float32), weights.astype(np.float32)
-            scores = _scores(pulled)
-            self.recruit(scores, excess32, weights32, loss)
-            roles, rows, columns = terms = np.nonzero(self.active)
-            jacobian = scores[roles, rows]
-            jacobian *= self.single[columns]
-            jacobian -= (jacobian @ (weights32 / weights32.sum()))[:, None]
-            gradient = (jacobian @ excess32).astype(float)
-            jacobian *= np.sqrt(weights32)
-            gram = (jacobian @ jacobian.T).astype(float)
-            # A weak pull towards zero, as strong as the misfit, keeps unsupported terms small.
-            ridge = (4 * loss / self.effective + 1e-6) * np.where(
-                (columns == 0) & (roles < SKEW), 0.01, 1
+    def _turn_scores(self) -> po.Array:
+        """The derivatives of the map's log density by each turn, by differences."""
+        u, base = self.state.turn @ self.u, _log_density(self.state.pulled)
+        used = self.state.coefficients.any((0, 1))
+        used[0] = True
+        features = tuple(itertools.compress(self.features, used))
+        slopes = []
+        for k in range(self.turning[0].max() + 1):
+            moved = u.copy()
+            moved[k] += 1e-6
+            pulled = pull(
+                moved, Factors(moved).products(features), self.state.coefficients[..., used]
             )
-            gradient -= ridge * self.coefficients[terms]
-            for _ in range(5):
-                trial = self.coefficients.copy()
-                damped = gram + np.diag(ridge + damping * gram.diagonal())
-                trial[terms] += np.linalg.solve(damped, gradient)
-                if (verdict := self.judge(trial))[0] < loss:
-                    break
-                damping = 8 * max(damping, 2e-3)
-            else:
-                return
-            slow = slow + 1 if verdict[0] > 0.9 * loss else 0
-            self.coefficients, damping = trial, max(damping / 6, 1e-5)
-            loss, pulled, fitted, gaps = verdict
-            if loss < goal or slow >= 2:
-                return
+            slopes.append(np.clip((_log_density(pulled) - base) * 1e6, -1e6, 1e6))
+        return np.asarray(np.array(slopes)[self.turning[0]] * u[self.turning[1]], dtype=np.float32)
+
+    def _moved(self, terms: tuple[po.Array, ...], step: po.Array) -> _State:
+        coefficients, turn, products = (
+            self.state.coefficients.copy(),
+            self.state.turn,
+            self.state.products,
+        )
+        coefficients[terms] += step[: len(terms[0])]
+        if self.turning[0].size:
+            shear = np.eye(len(turn))
+            shear[self.turning] = step[len(terms[0]) :]
+            turn = shear @ turn
+            products = Factors(turn @ self.u).products(self.features)
+        return self._judged(coefficients, turn, products)
+
+    def step(self) -> bool:
+        """Take one step, if any lowers the loss."""
+        state = self.state
+        # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
+        excess = (self.evidence.weights - state.fitted) / np.maximum(state.gaps / OUTLIER, 1)
+        weights = np.where(
+            np.abs(state.gaps) > 1e-6, excess / np.maximum(state.gaps, -4), state.fitted
+        )
+        excess, weights = excess.astype(np.float32), np.abs(weights).astype(np.float32)
+        scores, noise = _scores(state.pulled), 2 * max(state.loss, 0) / self.effective
+        self._recruit(scores, excess, weights, max(SIGNIFICANT * noise, SMALLEST_GAIN))
+        roles, rows, columns = terms = np.nonzero(self.active)
+        jacobian = scores[roles, rows]
+        jacobian *= self._single[columns]
+        if self.turning[0].size:
+            jacobian = np.concatenate([jacobian, self._turn_scores()])
+        jacobian -= (jacobian @ (weights / weights.sum()))[:, None]
+        gradient = (jacobian @ excess).astype(float)
+        jacobian *= np.sqrt(weights)
+        gram = (jacobian @ jacobian.T).astype(float)
+        # A weak pull towards zero, as strong as the misfit, keeps unsupported terms small.
+        optional, current = np.zeros(len(gram), dtype=bool), np.zeros(len(gram))
+        optional[: len(roles)] = (columns > 0) | (roles >= SKEW)
+        current[: len(roles)] = state.coefficients[terms]
+        ridge = (2 * noise + 1e-6) * np.where(optional, 1, 0.01)
+        gradient -= ridge * current
+        for attempt in range(5):
+            damped = gram + np.diag(ridge + self._damping * gram.diagonal())
+            step, dropped = np.linalg.solve(damped, gradient), np.empty(0, dtype=int)
+            if attempt == 0 and len(roles) > 0.8 * self.room > 100:
+                step, dropped = _pruned(damped, current, step, optional, noise * SIGNIFICANT / 2)
+            if (trial := self._moved(terms, step)).loss < state.loss:
+                self.active[tuple(part[dropped] for part in terms)] = False
+                self.state, self._damping = trial, max(self._damping / 6, 1e-5)
+                if self.turning[0].size:
+                    self._single = trial.products.astype(np.float32)
+                return True
+            self._damping = 8 * max(self._damping, 1e-3)
+        return False
+
+
+def _pruned(
+    gram: po.Array, current: po.Array, step: po.Array, optional: po.Array, least: float
+) -> tuple[po.Array, po.Array]:
+    """The best step that also takes the most useless terms to zero, and which they are."""
+    inverse, aim = np.linalg.inv(gram), current + step
+    worth = np.where(optional, aim**2 / inverse.diagonal(), np.inf)
+    dropped = np.argsort(worth)[: min((worth < least).sum(), len(worth) // 5)]
+    step = step - inverse[:, dropped] @ np.linalg.solve(
+        inverse[np.ix_(dropped, dropped)], aim[dropped]
+    )
+    step[dropped] = -current[dropped]
+    return step, dropped
 
 
 def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> Warp:
-    """Improve a map, in its own frame, until its divergence from the target is below `goal`."""
-    fit = _Fit(start, evidence)
-    fit.run(iterations, goal)
-    used = fit.coefficients.any((0, 1))
+    """Improve a map until its divergence from the target is below `goal`, or stops falling."""
+    fit, slow = _Fit(start, evidence), 0
+    for _ in range(iterations):
+        before = fit.state.loss
+        if not fit.step():
+            break
+        slow = slow + 1 if fit.state.loss > 0.93 * before else 0
+        if fit.state.loss < goal or slow == 2:
+            break
+    used = fit.state.coefficients.any((0, 1))
     used[0] = True
-    features = tuple(feature for feature, keep in zip(fit.features, used, strict=True) if keep)
-    return Warp(start.frame, features, fit.coefficients[:, :, used])
+    frame = po.Gaussian(start.frame.mean, start.frame.root @ np.linalg.inv(fit.state.turn))
+    features = tuple(itertools.compress(fit.features, used))
+    return Warp(frame, features, fit.state.coefficients[:, :, used], turns=start.turns)

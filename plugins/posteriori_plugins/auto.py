@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._adapt import Learner
+from posteriori_plugins._adapt import Learner, poor_fit
 from posteriori_plugins._flood import Flood
 from posteriori_plugins._replicates import REPLICATES, Replicates, blend_source, block_for
-from posteriori_plugins._survey import Survey, survey
+from posteriori_plugins._survey import survey
+from posteriori_plugins.tempering import MAX_DIM, Tempering
+
+# Weights that vary more than this come from a proposal that may miss whole regions unseen.
+TRUSTED_MISFIT = 8.0
 
 
 @attrs.frozen
@@ -26,38 +32,59 @@ class Auto:
         stop.announce("modes")
         found = survey(target, rng)
         dim = target.space.dim
-        if dim <= 2 or (dim == 3 and stop.tol < 2e-3):
+        if found.diagnostics:
+            # No work will make this converge, so spend only what its quantiles need.
+            stop = stop.within(1000 if found.improper else 60_000)
+        if not found.improper and (dim <= 2 or (dim == 3 and stop.tol < 2e-3)):
             stop.announce("grid")
-            posterior = Flood(target, found, stop.within(1e5 if stop.tol > 1e-3 else 3e6)).run()[1]
-            if _settled(posterior, stop):
+            allowed = stop.within(80_000 if stop.tol > 1e-3 else 0.8 * stop.remaining)
+            posterior = Flood(target, found, allowed).run()[1]
+            if _is_final(posterior, stop) or stop.remaining < 10_000 or stop.tol < 1e-4:
                 return posterior
-        return _importance(target, found, rng, stop)
+        stop.announce("importance")
+        learner = Learner(target, found, rng, warps=True, splits=True)
+        posterior = _importance(learner, stop).annotated(diagnostics=found.diagnostics)
+        if _is_final(posterior, stop):
+            return posterior
+        if drift := learner.drift():
+            return posterior.annotated(diagnostics=drift)
+        if learner.best.misfit < TRUSTED_MISFIT and not posterior.check(stop.tol):
+            return posterior
+        if stop.remaining < 50_000 or dim > MAX_DIM:
+            return posterior
+        return Tempering(start=learner.best.blend).integrate(target, rng=rng, stop=stop)
 
 
-def _settled(posterior: po.Posterior, stop: po.Stop) -> bool:
-    return any(d.fault == "model" for d in posterior.diagnostics) or stop.met_by(posterior)
+def _is_final(posterior: po.Posterior, stop: po.Stop) -> bool:
+    """Whether it is good, or the model is at fault so that no other method would help."""
+    if posterior.diagnostics:
+        return any(doubt.code not in {"unfinished", "poor_fit"} for doubt in posterior.diagnostics)
+    return stop.met_by(posterior)
 
 
-def _importance(
-    target: po.Target, found: Survey, rng: np.random.Generator, stop: po.Stop
-) -> po.Posterior:
-    stop.announce("importance")
-    learner = Learner(target, found, rng, warps=True, splits=True)
+def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
+    """Alternate between improving the proposal and trying to finish with it."""
     block = block_for(stop.tol)
     least = REPLICATES * block
     while True:
-        run = learner.pilot(block)
-        trial = learner.trials[-1]
-        needed = 1.3 * trial.misfit / stop.tol**2
-        if needed < max(1.5 * least, 6 * len(trial.points)) or learner.stalled:
-            if run.each * REPLICATES > 1.5 * max(needed, least):
-                size = max(block, 2 ** round(np.log2(needed / REPLICATES + 1)))
-                run = Replicates(target, blend_source(learner.blend, size), rng)
-            posterior = run.finish(stop.within(4e5 if learner.stalled else 4 * max(needed, least)))
-            if _settled(posterior, stop) or learner.stalled:
-                return posterior.annotated(diagnostics=found.diagnostics)
+        run = learner.pilot()
+        last = learner.stalled or stop.remaining < 6 * run.count * run.each
+        trial = learner.best if last else learner.trials[-1]
+        needed = max(1.3 * trial.misfit / stop.tol**2, least)
+        trusted = trial.misfit < TRUSTED_MISFIT
+        if last and not trusted:
+            return run.posterior().annotated(diagnostics=[poor_fit(trial)])
+        # Learning goes on until it has cost about as much as it could still save.
+        if last or (trusted and needed < 1.2 * least + learner.spent):
+            if trial is not learner.trials[-1] or run.each * REPLICATES > 1.3 * needed:
+                size = max(block, 2 ** math.floor(math.log2(min(needed, 1e5) / REPLICATES)))
+                if size * REPLICATES < stop.remaining / 2:
+                    run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
+            posterior = run.finish(stop.within(8 * needed if last else 2 * needed + learner.spent))
+            if last or stop.met_by(posterior) or stop.remaining < 2 * least:
+                return posterior
             learner.record(run, replacing=True)
-        learner.improve(goal=least * stop.tol**2 / 2)
+        learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 
 
 @po.hookimpl

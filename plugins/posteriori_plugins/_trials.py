@@ -1,0 +1,126 @@
+"""Batches of evaluated points, as a verdict on a proposal and as data for the next one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins._blend import Blend
+from posteriori_plugins._replicates import Replicates
+from posteriori_plugins._settle import softmax
+from posteriori_plugins._warp_fit import Evidence
+
+MOST_TRAINING_POINTS = 6000
+# How much more than their mass the far points count in a fit, as a power and a cap on its log.
+TAIL_POWER, TAIL_CAP = 0.6, 3.5
+
+
+@attrs.frozen(eq=False)
+class Trial:
+    """Fresh points from one proposal, and what they say of it.
+
+    Parameters
+    ----------
+    log_ideal
+        The log weights that the points would have if the proposal's guess were exact.
+    excess
+        The normalised weights less the ideal ones.
+    misfit
+        The variance, for each point, that the proposal's flaws add to the worst estimate.
+    divergence
+        Kullback and Leibler's, which is steadier than `misfit` while the fit is poor.
+    """
+
+    blend: Blend
+    points: po.Array
+    values: po.Array
+    log_proposal: po.Array
+    log_ideal: po.Array
+    excess: po.Array = np.empty(0)
+    effective: float = 0.0
+    misfit: float = np.inf
+    divergence: float = np.inf
+    log_evidence: float = -np.inf
+
+    @classmethod
+    def of(cls, space: po.Space, blend: Blend, run: Replicates) -> Trial:
+        points, log_proposal, log_guess, values = run.flat()
+        if not (usable := np.isfinite(log_proposal) & np.isfinite(points).all(1)).all():
+            points, log_proposal, log_guess, values = (part[usable] for part in run.flat())
+        log_weights, log_ideal = values - log_proposal, log_guess - log_proposal
+        trial = cls(blend, points, values, log_proposal, log_ideal)
+        if log_weights.max(initial=-np.inf) == -np.inf:
+            return trial
+        weights, ideal = softmax(log_weights), softmax(log_ideal)
+        natural = space.natural(points)
+        offsets = np.abs(natural - weights @ natural)
+        squares = np.square(np.minimum(offsets / (weights @ offsets + 1e-300), 1e100))
+        squares /= weights @ squares + 1e-300
+        flaws = np.square(weights - ideal) * (weights + ideal > 1e-12)
+        best = log_weights.argmax()
+        return attrs.evolve(
+            trial,
+            excess=weights - ideal,
+            effective=1 / (weights @ weights),
+            misfit=len(points) * np.clip((flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),
+            divergence=weights @ np.log((weights + 1e-300) / (ideal + weights / 50 + 1e-300))
+            + 0.02,
+            log_evidence=log_weights[best] - math.log(weights[best] * len(usable)),
+        )
+
+    @property
+    def span(self) -> po.Array:
+        """The range of each coordinate over the heaviest points."""
+        heaviest = np.argsort(self.log_proposal - self.values)[: len(self.points) // 20 + 2]
+        return np.asarray(np.ptp(self.points[heaviest], axis=0))
+
+    @property
+    def efficiency(self) -> float:
+        return self.effective / max(len(self.points), 1)
+
+
+class Pool(NamedTuple):
+    """Points, the target's log density there, and the log of the volume that each stands for."""
+
+    points: po.Array
+    values: po.Array
+    log_volumes: po.Array
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial]) -> Pool:
+        """The latest points, with those of good proposals counting most."""
+        chosen, size = [], 0
+        for trial in reversed(trials[-3:]):
+            if size < 0.6 * MOST_TRAINING_POINTS and trial.effective:
+                chosen.append(trial)
+                size += len(trial.points)
+        volumes = [
+            math.log(t.efficiency)
+            - t.log_proposal
+            + np.clip(-TAIL_POWER * t.log_ideal, 0, TAIL_CAP)
+            for t in chosen
+        ]
+        parts = [t.points for t in chosen], [t.values for t in chosen], volumes
+        pool = cls(*map(np.concatenate, parts))
+        # An odd stride does not beat against a Sobol sequence.
+        return pool.part(slice(None, None, size // (2 * MOST_TRAINING_POINTS) * 2 + 1))
+
+    def part(self, rows: po.Array | slice) -> Pool:
+        return Pool(*(field[rows] for field in self))
+
+    def evidence(self) -> Evidence:
+        """The points with weights in which no few outweigh the rest."""
+        log_weights = self.values + self.log_volumes
+        alive = np.sort(log_weights[log_weights > -np.inf])[::-1]
+        for rank in (len(alive) // 200, len(alive) // 50, len(alive) // 16, len(alive) // 6):
+            weights = softmax(np.minimum(log_weights, alive[rank]))
+            if 1 / (weights @ weights) > len(alive) / 6:
+                break
+        capping = np.where(log_weights > alive[rank], alive[rank] - log_weights, 0)
+        log_total = alive[rank] - np.log(weights.max())
+        return Evidence(self.points, self.values, weights, self.log_volumes + capping - log_total)
