@@ -12,7 +12,7 @@ import posteriori as po
 class Emcee:
     """Goodman and Weare's ensemble sampler, run until the errors meet `tol`."""
 
-    walkers: int = 64
+    walkers: int = 32
 
     def integrate(
         self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop

@@ -20,6 +20,7 @@ from posteriori.testing._families import (
     Normal,
     NormalInverseGamma,
 )
+from posteriori.testing._optimizers import Spiked
 from posteriori.testing._strategies import conjugate_targets, random_case
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "LinearRegression",
     "Normal",
     "NormalInverseGamma",
+    "Spiked",
     "assert_near_truth",
     "check_approximator",
     "check_integrator",

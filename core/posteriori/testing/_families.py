@@ -48,7 +48,7 @@ class _Shares(Case):
         return np.asarray(spread / (self.alpha.sum() + 1))
 
     def peak(self, jacobian: bool = False) -> Array:
-        return self.means if jacobian else (self._shown - 1) / (self.alpha - 1).sum()
+        return self.means if jacobian else np.asarray((self._shown - 1) / (self.alpha - 1).sum())
 
     def cdf(self, rows: Array) -> Array:
         rest = self.alpha.sum() - self._shown
@@ -64,7 +64,7 @@ class _Shares(Case):
         return np.asarray(special.betainc(self.alpha[:-1], rest, broken))
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
-        return rng.dirichlet(self.alpha, n)[:, : self.space.layout.size]
+        return np.asarray(rng.dirichlet(self.alpha, n)[:, : self.space.layout.size])
 
     @property
     def skew(self) -> float:
@@ -84,7 +84,7 @@ class BetaBinomial(_Shares):
 
     @functools.cached_property
     def alpha(self) -> Array:
-        return np.array([self.successes, self.failures]) + PRIOR_COUNT
+        return np.array([self.successes + PRIOR_COUNT, self.failures + PRIOR_COUNT])
 
     def log_kernel(self, rows: Array) -> Array:
         (a, b), theta = self.alpha, rows[:, 0]

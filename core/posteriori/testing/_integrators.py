@@ -11,17 +11,19 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import attrs
 import numpy as np
 from scipy import special
 
 from posteriori._designs import Deterministic
+from posteriori._sheets import FILLED_POINTS, Filling
 from posteriori.testing import _conduct
 from posteriori.testing._conduct import examples, fingerprint, same
 from posteriori.testing._scores import Score, confirm, score
 from posteriori.testing._strategies import LARGEST_CONSTANT
 from posteriori.testing._trials import Run, Trial, fail, shared
 
-ROUTINE_RUNS, ROUTINE_WORK, TIGHT_WORK = 144, 1.2e7, 2e7
+ROUTINE_RUNS, ROUTINE_WORK, TIGHT_WORK = 216, 1.6e7, 4e7
 # A doubtful coverage earns this many times the routine runs.
 SECOND_LOOK = 3
 LEVEL = 1e-5
@@ -30,6 +32,7 @@ LEVEL = 1e-5
 MOST_SQUARE, LEAST_SQUARE = 1.35, 0.33
 # Below this many sds, an error is mostly an allowance for rounding.
 SMALLEST_ERROR = 1e-6
+WILD = 8
 KINDS = ("mean", "sd", "quantile", "probability", "covariance", "evidence")
 
 
@@ -54,7 +57,13 @@ def _scores(trial: Trial, run: Run) -> dict[str, Score]:
     """No scores for a run in doubt, unless it is only short of a tighter `tol` than the routine."""
     if run.doubt and not (_short_of_tol(run) and _achieved(run) <= trial.options["tol"]):
         return {}
-    return score(run.case, run.result)
+    posterior = run.result
+    if posterior.fill and (make := posterior.fill.make):
+        # A rule's filling is random, from a fixed seed. Unless it is drawn afresh, one unlucky
+        # draw would come back in every repeat and pass for a bias.
+        sheet = make(FILLED_POINTS, np.random.default_rng(run.seed))
+        posterior = attrs.evolve(posterior, fill=Filling(make, sheet))
+    return score(run.case, posterior)
 
 
 @shared
@@ -85,7 +94,7 @@ def _tight(trial: Trial) -> list[Run]:
         if len(runs) >= 6 and sum(run.work for run in runs) > 1.5 * allowance:
             break
         affordable = _achieved(pilot) * math.sqrt(pilot.work * len(pilots) / allowance)
-        tol = float(f"{np.clip(affordable, trial.tol / 5 / trial.effort**0.5, trial.tol):.2g}")
+        tol = float(f"{np.clip(affordable, trial.tol / 6 / trial.effort**0.5, trial.tol):.2g}")
         needed = pilot.evaluations * max(1, _achieved(pilot) / tol) ** 2
         budget = int(max(pilot.options["max_evaluations"], 6 * needed))
         seed = trial.fresh_seed(3, pilot.seed)
@@ -105,7 +114,8 @@ def _hunt_bias(trial: Trial, kinds: Iterable[str], odd: float, suspects: int) ->
         gross = [pair for pair in worst if abs(pair[0].z) > 8]
         simplest = sorted(gross, key=lambda pair: (abs(pair[1].case.constant), pair[1].work))[:1]
         for suspect, run in dict.fromkeys([*simplest, *worst[:suspects]]):
-            if abs(suspect.z) > odd:
+            costly = run.work > trial.effort * TIGHT_WORK / 8
+            if abs(suspect.z) > odd + costly:
                 rule = _is_rule(trial, run)
                 confirm(trial, run, suspect, lambda again: _scores(trial, again), rule=rule)
 
@@ -125,22 +135,27 @@ Group = list[tuple[Run, list[Score]]]
 
 def _judge_mean(
     trial: Trial,
-    pick: Callable[[Run, Score], bool],
-    excess: Callable[[Run, Score], float],
+    kinds: tuple[str, ...],
+    excess: Callable[[Run, Score], float | None],
     least_sd: float,
 ) -> Group | None:
-    """The scores that were picked, if their mean `excess` is surely above zero.
+    """The scores of these kinds that have an `excess`, if its mean is surely above zero.
 
     Scores from one run depend on each other, so each run counts once, by its mean.
     """
     for looks in (1, SECOND_LOOK):
-        runs = _routine(trial, looks)
-        group = [(r, [s for s in _scores(trial, r).values() if pick(r, s)]) for r in runs]
-        group = [(run, scores) for run, scores in group if scores]
-        means = np.array([np.mean([excess(run, s) for s in scores]) for run, scores in group])
-        if len(means) < 4 or means.mean() <= 0:
+        group, run_means = Group(), []
+        for run in _routine(trial, looks):
+            scores = (item for item in _scores(trial, run).values() if item.kind in kinds)
+            if found := {s: value for s in scores if (value := excess(run, s)) is not None}:
+                group.append((run, list(found)))
+                run_means.append(sum(found.values()) / len(found))
+        means = np.array(run_means)
+        if len(means) < 4:
             return None
         error = max(means.std(ddof=1), least_sd) / math.sqrt(len(means))
+        if means.mean() < error:
+            return None
         if means.mean() > -special.stdtrit(len(means) - 1, LEVEL) * error:
             return group
     return None
@@ -159,7 +174,7 @@ def errors_cover(trial: Trial) -> None:
         return (0 if forgiven else min(abs(item.z), 3) ** 2) - MOST_SQUARE
 
     for kinds in (KINDS, *((kind,) for kind in KINDS)):
-        if group := _judge_mean(trial, lambda _, s, kinds=kinds: s.kind in kinds, excess, 1.0):  # type: ignore[misc]
+        if group := _judge_mean(trial, kinds, excess, 1.0):
             run, worst = max(
                 ((run, item) for run, scores in group for item in scores),
                 key=lambda pair: abs(pair[1].z),
@@ -174,19 +189,35 @@ def errors_cover(trial: Trial) -> None:
             )
 
 
+def never_wildly_off(trial: Trial) -> None:
+    """It has no occasional gross miss, which coverage would count as one of its 5 in 100."""
+    wild = {
+        run: item
+        for run in (*_routine(trial), *_tight(trial))
+        for item in _scores(trial, run).values()
+        if item.kind in ("mean", "sd", "evidence")
+        and abs(item.z) > WILD
+        and not abs(item.value - item.truth) <= WILD * run.options["tol"] * item.unit
+    }
+    if len(wild) > 1:
+        run, item = next(iter(wild.items()))
+        what = (
+            f"{len(wild)} runs missed by more than {WILD} errors and {WILD} times tol, unflagged."
+        )
+        fail(what, run, expected=item.expected, actual=item.actual)
+
+
 def errors_not_inflated(trial: Trial) -> None:
     """A random method's errors are not much wider than its misses."""
     # The evidence of a near-exact proposal has a lopsided distribution, and so more leeway.
     for kinds, least in (("mean", "sd"), LEAST_SQUARE), (("mean",), 0.25), (("evidence",), 0.15):
 
-        def pick(run: Run, item: Score, kinds: tuple[str, ...] = kinds) -> bool:
-            measured = item.kind in kinds and item.error > SMALLEST_ERROR * item.unit
-            return measured and not _is_rule(trial, run)
-
-        def excess(run: Run, item: Score, least: float = least) -> float:
+        def excess(run: Run, item: Score, least: float = least) -> float | None:
+            if item.error <= SMALLEST_ERROR * item.unit or _is_rule(trial, run):
+                return None
             return least - min(abs(item.z), 1) ** 2
 
-        if group := _judge_mean(trial, pick, excess, 0.6 * least):
+        if group := _judge_mean(trial, kinds, excess, 0.6 * least):
             fail(
                 f"The errors of the {' and '.join(kinds)} are inflated. Stratified or Sobol points "
                 "belong in Posterior.from_replicates, which measures what they gain.",
@@ -250,8 +281,8 @@ def keeps_the_budget(trial: Trial) -> None:
         run = trial.again(first, tol=max(_achieved(first) / 100, 1e-12), max_evaluations=budget)
         if run.exhausted or run.evaluations > budget:
             fail(
-                f"It had a result after {first.evaluations:,} evaluations at a looser tol, yet here "
-                "it overran the budget. Look at `stop.remaining` before each batch.",
+                f"It had a result after {first.evaluations:,} evaluations at a looser tol, yet "
+                "here it overran the budget. Look at `stop.remaining` before each batch.",
                 run,
                 expected=f"a result within {budget:,} evaluations",
                 actual=run.doubt if run.exhausted else f"{run.evaluations:,} evaluations",
@@ -281,9 +312,9 @@ def improves_with_tol(trial: Trial) -> None:
         improvable = [run for run in firsts if _achieved(run) > 3 * SMALLEST_ERROR]
         stalled = []
         for first in [run for run in improvable if _is_rule(trial, run) == rule][:4]:
-            if (run := _stalls(trial, first, rule)) is None:
+            if (tighter := _stalls(trial, first, rule)) is None:
                 break
-            stalled.append((first, run))
+            stalled.append((first, tighter))
         else:
             # One target can defeat a method that tries, but not one that never works harder.
             idle = [pair for pair in stalled if pair[1].evaluations <= pair[0].evaluations]
@@ -296,6 +327,19 @@ def improves_with_tol(trial: Trial) -> None:
                     actual=f"{_achieved(run):.2g} after {run.evaluations:,} evaluations; at tol="
                     f"{first.options['tol']:g}, {_achieved(first):.2g} after {first.evaluations:,}",
                 )
+    tight = [run for run in _tight(trial) if run.options["tol"] < trial.tol / 2]
+    gave_up = [
+        run
+        for run in tight
+        if _short_of_tol(run) and run.result.evaluations < run.options["max_evaluations"] / 4
+    ]
+    if len(gave_up) == len(tight) > 3 and np.median([*map(_achieved, tight)]) > 0.6 * trial.tol:
+        fail(
+            f"On all {len(tight)} targets it stopped short of a tight tol, with budget to spare.",
+            tight[0],
+            expected=f"errors within tol={tight[0].options['tol']:g}",
+            actual=f"{_achieved(tight[0]):.2g} after {tight[0].evaluations:,} evaluations",
+        )
 
 
 CHECKS = (
@@ -306,6 +350,7 @@ CHECKS = (
     near_the_truth,
     right_evidence,
     errors_cover,
+    never_wildly_off,
     errors_not_inflated,
     improves_with_tol,
 )

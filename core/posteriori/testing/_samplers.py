@@ -147,15 +147,20 @@ def draws_from_the_target(trial: Trial) -> None:
     _each_axis(trial, what, _marginal)
 
 
-def draws_are_independent(trial: Trial) -> None:
-    """Its draws are not repeated, ordered, correlated or stratified."""
-    what = "The draws are not independent."
+def draws_are_distinct(trial: Trial) -> None:
+    """Its draws do not repeat, as those of a chain, a resampling or a bare grid do."""
+    what = "Repeated draws are not independent draws from a continuous target."
     for run in _large(trial):
         n = run.options["n"]
         repeats = n - len(np.unique(np.nan_to_num(_uniform(trial, run)).sum(0)))
         # Random numbers of 30 bits, or a large location, give a few ties honestly.
         if repeats > 8 + 4 * n**2 / 2**31:
             fail(what, run, expected=f"{n:,} distinct draws", actual=f"{repeats:,} repeats")
+
+
+def draws_are_independent(trial: Trial) -> None:
+    """Its draws are not ordered, correlated or stratified."""
+    what = "The draws are not independent."
     _each_axis(trial, what, lambda name, uniform: _serial(name, np.nan_to_num(uniform)))
 
 
@@ -192,6 +197,7 @@ CHECKS = (
     *_conduct.CHECKS,
     uses_its_seed,
     gives_any_number,
+    draws_are_distinct,
     draws_from_the_target,
     draws_are_independent,
     right_evidence,

@@ -15,7 +15,8 @@ from posteriori.testing._cases import Case
 from posteriori.testing._trials import Run, Trial, fail
 
 QUANTILES = np.array([0.05, 0.5, 0.95])
-PROBABILITIES = np.array([0.001, 0.2, 0.7, 0.999])
+# The far tail of a skewed target is beyond the reach of many a reasonable proposal.
+FAR_TAIL, NEAR_TAIL, SLIGHT_SKEW = 0.001, 0.02, 0.15
 # The exact answers are themselves computed in floating point.
 TRUTH_ROUNDING = 1e-9
 
@@ -28,7 +29,7 @@ MOST_REPEATS = 30
 RULE_ALLOWANCE = 3.0
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Score:
     """One estimate beside its exact value. `unit` is the scale on which `tol` applies to it."""
 
@@ -73,7 +74,9 @@ def evidence_score(case: Case, evidence: Estimate | None) -> list[Score]:
 def score(case: Case, posterior: Posterior) -> dict[str, Score]:
     """Every kind of estimate that a Posterior gives, by label."""
     layout, scores = case.space.layout, evidence_score(case, posterior.log_evidence)
-    quantiles, cuts = case.inverse_cdf(QUANTILES[:, None]), case.inverse_cdf(PROBABILITIES[:, None])
+    tail = FAR_TAIL if case.skew < SLIGHT_SKEW else NEAR_TAIL
+    levels = np.array([[tail], [0.2], [0.7], [1 - tail]])
+    quantiles, cuts = case.inverse_cdf(QUANTILES[:, None]), case.inverse_cdf(levels)
     for name, at in layout.columns.items():
         labels, sd = layout.labels[at], case.sds[at]
         means, sds = ([f"{kind} of {label}" for label in labels] for kind in ("mean", "sd"))
@@ -93,7 +96,7 @@ def score(case: Case, posterior: Posterior) -> dict[str, Score]:
         for label, cut in zip(layout.labels, row, strict=True)
     ]
     found = posterior.probability(below, vectorized=True)
-    scores += _scored("probability", named, found, PROBABILITIES[:, None], 1.0)
+    scores += _scored("probability", named, found, levels, 1.0)
     if layout.size > 1:
         pairs = np.triu_indices(layout.size, 1)
         names = np.array(layout.labels)

@@ -180,7 +180,8 @@ class Trial:
         kind, options = KINDS[self.kind], self.options | options
         watched = _Watched(self.method, kind.verb, case, watch)
         target = from_log_density(watched.density, case.supports, vectorized=True, start=hint)
-        result, doubt, exhausted = None, "", False
+        result: Any = None
+        doubt, exhausted = "", False
         with _isolated() as caught:
             try:
                 result = getattr(_api, kind.entrance)(target, method=watched, rng=seed, **options)
@@ -255,9 +256,9 @@ class Trial:
                 yield run
         if not found:
             served = [run for run in doubted if run.result is not None or run.exhausted]
-            shown = (served or doubted)[0]
+            shown, fault = (served or doubted)[0], "never converged on" if served else "declined"
             fail(
-                f"It {'never converged on' if served else 'declined'} any of {len(doubted)} targets.",
+                f"It {fault} the {len(doubted)} targets that it was given.",
                 shown,
                 expected="a result without a doubt on at least one",
                 actual=shown.doubt,

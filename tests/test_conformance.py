@@ -1,0 +1,40 @@
+"""Every built-in method, as the registry gives them, against the kit."""
+
+import warnings
+
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+import posteriori as po
+from posteriori import testing
+
+METHODS = po.available_methods()
+BUILT_IN = [name for name, info in METHODS.items() if info.origin == "posteriori"]
+INTEGRATORS = [name for name in BUILT_IN if "integrator" in METHODS[name].kinds]
+
+
+def test_every_built_in_loads():
+    assert not [problem for problem in METHODS.problems if "distribution posteriori " in problem]
+
+
+@testing.parametrize_with_checks(BUILT_IN)
+def test_conforms(check):
+    check()
+
+
+@pytest.mark.parametrize("name", INTEGRATORS)
+@settings(deadline=None, derandomize=True, max_examples=12, suppress_health_check=list(HealthCheck))
+@given(case=testing.conjugate_targets(), seed=st.integers(0, 2**31))
+def test_converges_at_two_tolerances(name, case, seed):
+    for tol in (0.05, 0.02):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", po.ConvergenceWarning)
+            try:
+                posterior = po.infer(case.target, method=name, tol=tol, rng=seed)
+            except po.UnsupportedTarget:
+                assume(False)
+        assume(posterior.converged)
+        testing.assert_near_truth(case, posterior)
+        for parameter in case.supports:
+            assert (posterior.mean(parameter).error <= 1.2 * tol * case.sd(parameter)).all()
