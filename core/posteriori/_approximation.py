@@ -2,17 +2,72 @@
 
 from __future__ import annotations
 
-import attrs
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
 
+import attrs
+import numpy as np
+
+from posteriori._errors import TargetError, import_extra
+from posteriori._estimates import as_shares
 from posteriori._metered import Metered
+from posteriori._mode import significant
 from posteriori._protocols import Distribution
+from posteriori._quantities import Names
 from posteriori._results import Diagnostic, as_diagnostics
 from posteriori._space import Space
+from posteriori._summary import LEVELS, text_table
+from posteriori._types import Array, Seed, Values
+
+SUMMARY_POINTS, SUMMARY_NUMBERS = 2**15, 2**23
 
 
-@attrs.frozen(eq=False, kw_only=True)
+@attrs.frozen(eq=False, repr=False)
+class ApproximateSummary:
+    """Plain numbers by column, one for each label. `summary["beta"]["mean"]` is one of them."""
+
+    header: list[str]
+    labels: list[str]
+    columns: dict[str, Array]
+    footer: list[str]
+
+    def __getitem__(self, label: str) -> dict[str, float]:
+        at = dict(zip(self.labels, range(len(self.labels)), strict=True))[label]
+        return {title: float(column[at]) for title, column in self.columns.items()}
+
+    def __contains__(self, label: object) -> bool:
+        return label in self.labels
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row for each label."""
+        return import_extra("pandas", "pandas").DataFrame(self.columns, index=self.labels)
+
+    def __repr__(self) -> str:
+        spreads = self.columns["sd"]
+        rows = [
+            [label, *(significant(column[i], spreads[i], 4) for column in self.columns.values())]
+            for i, label in enumerate(self.labels)
+        ]
+        return "\n".join([*self.header, text_table([["", *self.columns], *rows]), *self.footer])
+
+
+@attrs.frozen(eq=False, kw_only=True, repr=False)
 class Approximation:
-    """A tractable distribution of free points that stands in for a posterior."""
+    """A tractable distribution that stands in for a posterior. Its error is not measured.
+
+    An Approximator gives the first field, and may give the next two.
+
+    Attributes
+    ----------
+    distribution
+        Of free points: it has `sample(n, rng)` and `log_density(points)`.
+    log_evidence
+        The method's estimate as a plain number, or None.
+    diagnostics
+        Reasons to doubt the fit, beyond its being an approximation.
+    """
 
     distribution: Distribution
     log_evidence: float | None = None
@@ -20,7 +75,72 @@ class Approximation:
     space: Space | None = None
     evaluations: int = 0
 
+    def _named_space(self) -> Space:
+        if self.space is None:
+            raise TypeError("This Approximation has no parameter names. Get it by po.approximate.")
+        return self.space
+
+    def draws(self, n: int, *, rng: Seed = None) -> Values:
+        """`n` independent draws of natural values by name. Any outside the support are redrawn."""
+        if not (isinstance(n, numbers.Real) and 1 <= n < math.inf and n == int(n)):
+            raise TargetError(f"n must be a whole number of at least 1, but got {n!r}.")
+        space, rng, n = self._named_space(), np.random.default_rng(rng), int(n)
+        points, drawn = np.empty((0, space.dim)), 0
+        while len(points) < n:
+            if drawn > 1000 * (len(points) + 10):
+                raise TargetError("Almost none of this approximation lies inside the support.")
+            size = max(n - len(points), 256 if drawn else 1)
+            found, drawn = self.distribution.sample(size, rng), drawn + size
+            points = np.concatenate([points, found[np.isfinite(found).all(1)]])
+        return space.constrain(points[:n])
+
+    def summary(self, levels: Sequence[float] = LEVELS) -> ApproximateSummary:
+        """The means, sds and quantiles of the natural values under this approximation."""
+        space, shares = self._named_space(), as_shares("A level", levels).ravel()
+        points = self._even_points(space.dim)
+        inside = np.isfinite(points).all(1)
+        if not inside.any():
+            raise TargetError("Almost none of this approximation lies inside the support.")
+        weights = np.full(inside.sum(), 1 / inside.sum())
+        with np.errstate(all="ignore"):
+            table = Names.of(space).unwrapped(space.natural(points[inside]).T, weights)
+            columns = {"mean": table.mean(1), "sd": table.std(1)}
+            found = np.quantile(table, shares, axis=1)
+        columns |= {f"{100 * share:g}%": row for share, row in zip(shares, found, strict=True)}
+        state = "APPROXIMATION IN DOUBT" if self.diagnostics else "Approximation"
+        header = [f"{state}, from {self.evaluations:,} evaluations. Its error is not measured."]
+        header += [f"  {diagnostic}" for diagnostic in self.diagnostics]
+        footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
+        if inside.mean() < 0.999:
+            footer.append(
+                f"{1 - inside.mean():.1%} of it lies outside the support, and is cut off."
+            )
+        return ApproximateSummary(header, space.layout.labels, columns, footer)
+
+    def _even_points(self, dim: int) -> Array:
+        """The same points every time, spread evenly if the distribution maps the unit cube."""
+        power = int(math.log2(min(SUMMARY_POINTS, SUMMARY_NUMBERS // dim)))
+        rng = np.random.default_rng(0)
+        if not (from_unit_cube := getattr(self.distribution, "from_unit_cube", None)):
+            return self.distribution.sample(2**power, rng)
+        from scipy.stats import qmc
+
+        return np.asarray(from_unit_cube(qmc.Sobol(dim, rng=rng).random_base2(power) + 2.0**-31))
+
+    def __repr__(self) -> str:
+        if self.space is None:
+            return f"Approximation({self.distribution!r}, log_evidence={self.log_evidence})"
+        return repr(self.summary())
+
 
 def named_approximation(approximation: Approximation, target: Metered) -> Approximation:
-    """Attach names and counts."""
-    return attrs.evolve(approximation, space=target.space, evaluations=target.evaluations)
+    """Attach names and counts. Under a flat prior there is no evidence."""
+    if not isinstance(approximation, Approximation):
+        raise TypeError(f"An approximator must return an Approximation, not {approximation!r:.80}.")
+    evidence = approximation.log_evidence if target.proper else None
+    return attrs.evolve(
+        approximation,
+        log_evidence=None if evidence is None else float(evidence),
+        space=target.space,
+        evaluations=target.evaluations,
+    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import attrs
 import numpy as np
 
@@ -9,11 +11,12 @@ from posteriori._curvature import Curvature, quotients
 from posteriori._metered import precision
 from posteriori._protocols import Target
 from posteriori._space import Space
+from posteriori._supports import Circular, Simplex
 from posteriori._types import Array
 
 # In a log or a logit, this far out is as near to the bound as rounding allows.
 FAR = 40.0
-RUNGS = np.concatenate([np.arange(-FAR, FAR + 1, 2), [50, 60, 80, 110, 150, 200]])
+RUNGS = np.concatenate([np.arange(-FAR, FAR + 1, 2), [50, 60, 80, 110, 150, 200, 300, 450, 700]])
 
 
 @attrs.frozen(eq=False)
@@ -58,7 +61,7 @@ def slide_to_bounds(target: Target, point: Array, value: float, movable: Array) 
                 continue
         points = _along(point, axis, sides[0] * RUNGS)
         values = target.log_density(points)
-        if not (values >= value - slack).any():
+        if not ((values >= value - slack).any() or sides[0] * point[axis] > RUNGS[-1]):
             continue
         rows, finite = space.natural(points), np.flatnonzero(values > -np.inf)
         level = finite[values[finite] >= values.max() - slack]
@@ -83,6 +86,19 @@ def _rises_for_ever(space: Space, points: Array, values: Array, axis: int) -> bo
         distinct = np.abs(space.unconstrain(space.natural(points)) - points)[:, axis] < 0.02
     pace = np.diff(values[distinct][-3:]) / np.abs(np.diff(points[distinct, axis][-3:]))
     return len(pace) == 2 and bool(pace[1] > 1e-6 and pace[1] > 0.8 * pace[0])
+
+
+def labels_on_bounds(space: Space, point: Array, held: Array) -> tuple[str, ...]:
+    """The entries that rest on a bound. A circle's seam is no bound."""
+    labels: list[str] = []
+    for name, support in space.supports.items():
+        at = space.columns[name]
+        if held[at].any() and isinstance(support, Simplex):
+            empty = np.flatnonzero(support.constrain(point[None, at])[0] < 1e-15)
+            labels += [f"{name}[{i}]" for i in empty]
+        elif not isinstance(support, Circular):
+            labels += itertools.compress(space.labels[at], held[at])
+    return tuple(dict.fromkeys(labels))
 
 
 @attrs.frozen(eq=False)

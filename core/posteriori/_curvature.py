@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from posteriori._differences import differences
+from posteriori._errors import BudgetExhausted
 from posteriori._metered import DOUBLE, precision
 from posteriori._protocols import Target
 from posteriori._types import Array
@@ -93,7 +94,11 @@ def rounding_noise(
         direction = np.cos(np.arange(len(axes))) @ axes / math.sqrt(len(axes))
         spots, rough = _roughness_filter()
         offsets = 0.1 * difference_step(value, noise) * spots[:, None] * direction
-        rise = rises(target, point, value, offsets)
+        # Values that repeat were rounded more coarsely than these steps can show.
+        for stretch in (1, 30, 1000):
+            if len(np.unique(rise := rises(target, point, value, stretch * offsets))) > 6:
+                break
+        noise = max(noise, precision(target) * abs(value))
         if np.isfinite(rise).all():
             noise = max(noise, float(np.abs(rough @ rise).max()))
     return noise
@@ -110,12 +115,13 @@ def _roughness_filter() -> tuple[Array, Array]:
 def find_axes(target: Target, point: Array, value: float) -> Array:
     """A diagonal matrix of each free coordinate's own scale at a point: about one conditional sd.
 
-    It searches for the step whose second difference is `max(1, 1e-6 |value|)`, and stops short of
-    cliffs. A coordinate with no curvature gets the step over which the density changes that much.
+    It searches for the step whose second difference is 1, or up to `1e-6 |value|` on a steep
+    slope, and stops short of cliffs. A coordinate with no curvature gets the step over which the density changes that much.
     """
-    dim, goal = len(point), _unit(value, precision(target) * abs(value))
-    first = np.where(point == 0, 1.0, np.clip(0.1 * np.abs(point), 1e-3, None))
-    steps, best, miss = first.copy(), first.copy(), np.full(dim, np.inf)
+    dim, noise = len(point), precision(target) * abs(value)
+    least, most = _unit(0, noise), _unit(value, noise)
+    steps = np.where(point == 0, 1.0, np.maximum(0.1 * np.abs(point), 1e-3))
+    best, miss = steps.copy(), np.full(dim, np.inf)
     short, long = np.zeros(dim), np.full(dim, np.inf)
     todo = np.arange(dim)
     for _ in range(16):
@@ -123,7 +129,8 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
         offsets[np.arange(len(todo)), todo] = step
         up, down = rises(target, point, value, np.stack([offsets, -offsets]))
         with np.errstate(all="ignore"):
-            size = np.maximum(np.abs(up + down), 1e-4 * np.abs(up - down)) / goal
+            goal = np.clip(1e-3 * np.abs(up - down), least, most)
+            size = np.maximum(np.abs(up + down) / goal, 1e-4 * np.abs(up - down) / most)
             off = np.abs(np.log(size))
             short[todo] = np.where(size < 1, step, short[todo])
             long[todo] = np.where(size < 1, long[todo], step)
@@ -131,13 +138,12 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
             bracketed = (guess > 1.5 * short[todo]) & (guess < long[todo] / 1.5)
             middle = np.sqrt(short[todo] * long[todo])
         better = off < miss[todo]
-        best[todo[better]], miss[todo[better]] = step[better], off[better]
+        best[todo[better]], miss[todo[better]] = (step / np.sqrt(goal))[better], off[better]
         steps[todo] = np.where(bracketed | ~np.isfinite(middle) | (middle == 0), guess, middle)
         todo = todo[~(off < 2.5) & (long[todo] > 3 * short[todo])]
         if not len(todo):
             break
-    # Nothing was learnt where the density is constant, or zero on one side however near.
-    return np.diag(np.where(np.isfinite(miss), best / math.sqrt(goal), first))
+    return np.diag(best)
 
 
 def derivatives(
@@ -188,7 +194,13 @@ def quotients(
     target: Target, point: Array, value: float, axes: Array, steps: Array, cross: bool = True
 ) -> tuple[Array, Array]:
     """Difference quotients for each of several signed steps."""
-    n, sizes = len(steps), steps[:, None, None]
+    n, k, sizes = len(steps), len(axes), steps[:, None, None]
+    needed = n * (k * (k + 3) // 2 if cross else 2 * k)
+    if needed > getattr(target, "remaining", needed):
+        raise BudgetExhausted(
+            f"Differences in {k:,} dimensions need {needed:,} more evaluations, which "
+            "max_evaluations does not leave. Raise it, or give a gradient."
+        )
     slopes, seconds = differences(
         target, np.tile(point, (n, 1)), np.full(n, value), sizes * axes, cross=cross
     )
@@ -198,7 +210,7 @@ def quotients(
 def _central(
     target: Target, point: Array, value: float, axes: Array, steps: Array, noise: float
 ) -> tuple[Array, Array]:
-    """For each step, the gradient stacked on the Hessian, both of second order; and the rounding."""
+    """For each step, a second-order gradient stacked on the Hessian; and the rounding."""
     if getattr(target, "gradient", None):
         found = [np.vstack(derivatives(target, point, value, axes, step)) for step in steps]
         return np.stack(found), noise / steps
@@ -272,6 +284,7 @@ def _measured(
     return _extrapolated(target, point, value, axes, noise)
 
 
+@np.errstate(all="ignore")
 def curvature(
     target: Target, point: Array, value: float | None = None, axes: Array | None = None
 ) -> Curvature:

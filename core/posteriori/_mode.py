@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from posteriori._bounds import root_on_bounds
+from posteriori._bounds import labels_on_bounds, root_on_bounds
 from posteriori._curvature import Curvature, curvature, find_axes
 from posteriori._errors import BudgetExhausted
 from posteriori._metered import Metered
@@ -49,7 +49,7 @@ class Mode:
     covariance
         The inverse of the observed information, over the flattened natural values.
     on_bound
-        The labels of the free coordinates that rest on a bound, where normal theory does not hold.
+        The labels of the entries that rest on a bound, where normal theory does not hold.
     """
 
     point: Array = attrs.field(converter=_as_point)
@@ -74,7 +74,7 @@ class Mode:
             for named in (self.values, self.sd)
         )
         rows = [
-            [label, f"{value:.{_digits(value, sd)}g}", f"{sd:.4g}"]
+            [label, significant(value, sd, 6), f"{sd:.4g}"]
             for label, value, sd in zip(self.space.layout.labels, values, sds, strict=True)
         ]
         state = "Converged" if self.converged else "NOT CONVERGED"
@@ -86,9 +86,13 @@ class Mode:
         return "\n".join(lines)
 
 
-def _digits(value: float, sd: float) -> int:
-    """Enough significant digits to show a hundredth of an sd, and at least six."""
-    return int(min(17, 3 + np.log10(abs(value) / sd))) if abs(value) > 1e3 * sd > 0 else 6
+def significant(value: float, sd: float, least: int) -> str:
+    """A value to at least so many digits, and enough to show a hundredth of its sd."""
+    if not (0 < sd < np.inf and np.isfinite(value)):
+        return f"{value:.{least}g}"
+    if abs(value) < 10.0**-least * sd:
+        return "0"
+    return f"{value:.{int(np.clip(3.5 + np.log10(abs(value) / sd), least, 17))}g}"
 
 
 def find_mode(
@@ -121,14 +125,14 @@ def find_mode(
         diagnostics = (
             Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),
         )
-    held = np.flatnonzero(~mode.curvature.axes.any(0)) if mode.curvature else ()
+    held = ~mode.curvature.axes.any(0) if mode.curvature else np.zeros(space.dim, dtype=bool)
     return attrs.evolve(
         mode,
         diagnostics=diagnostics,
         values=_plain(space.constrain(mode.point)),
         sd=_plain(space.layout.split(np.sqrt(covariance.diagonal()))),
         covariance=covariance,
-        on_bound=tuple(space.labels[axis] for axis in held),
+        on_bound=labels_on_bounds(space, mode.point, held),
         evaluations=target.evaluations,
         space=space,
     )
@@ -157,7 +161,7 @@ def _confirmed(mode: Mode, view: Target) -> Mode:
 
 
 def _covariance(mode: Mode, view: Target) -> Array:
-    """The inverse information in natural values. Where the gradient is 0 the chain rule is exact."""
+    """The inverse information in natural values. At a mode, the chain rule is exact."""
     found = mode.curvature
     assert found is not None
     with np.errstate(all="ignore"):

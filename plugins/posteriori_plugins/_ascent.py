@@ -47,7 +47,9 @@ class Ascent:
 
     @property
     def runaway(self) -> bool:
-        return bool(self.value > HUGE_VALUE or np.abs(self.point).max() > HUGE_POINT)
+        if self.value > HUGE_VALUE or np.abs(self.point).max() < math.log(HUGE_POINT):
+            return self.value > HUGE_VALUE
+        return bool(np.abs(self.target.space.natural(self.point[None])).max() > HUGE_POINT)
 
     @property
     def held(self) -> po.Array:
@@ -59,7 +61,7 @@ class Ascent:
         return max(self.roughness, found)
 
     def derivatives(self, noise: float, cross: bool) -> tuple[po.Array, po.Array]:
-        """The gradient and Hessian along the axes, which shrink first if they reach over a cliff."""
+        """The gradient and Hessian along the axes, which shrink if they reach over a cliff."""
         step, few = po.difference_step(self.value, noise), len(self.axes) <= FEW_AXES
         for last in (False, False, False, True):
             slope, second = po.derivatives(
@@ -139,7 +141,7 @@ def secant_steps(state: Ascent, count: int) -> bool:
 
     Says whether there is nothing more to gain.
     """
-    noise = state.noise()
+    noise, height = state.noise(), state.value
     slope = state.derivatives(noise, cross=False)[0]
     for _ in range(min(count, state.iterations_left)):
         state.iterations_left -= 1
@@ -149,7 +151,10 @@ def secant_steps(state: Ascent, count: int) -> bool:
             step = state.best_of(np.outer(SECANT_LENGTHS[0] * RETREAT, slope))
         if step is None or state.runaway:
             return True
-        axes, noise = state.axes, state.noise()
+        axes = state.axes
+        # Each estimate inverts the axes, which would cost more than the rest of the step.
+        if not 0.5 * abs(height) <= abs(state.value) <= 2 * abs(height):
+            noise, height = state.noise(), state.value
         new = state.derivatives(noise, cross=False)[0]
         change = slope - new
         bend, length = float(step @ change), math.hypot(*step)

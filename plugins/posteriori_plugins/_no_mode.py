@@ -7,7 +7,7 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._ascent import Ascent, secant_steps
 
-REACHES = 4.0 ** np.arange(-14, 7)
+REACHES = 4.0 ** np.arange(-26, 7)
 IDENTIFY = "Give it a proper prior, fix it at a number, or remove it."
 
 
@@ -23,7 +23,11 @@ def names(space: po.Space, direction: po.Array, axes: po.Array) -> str:
 def _profiles(state: Ascent, axes: po.Array) -> po.Array:
     """The rise at each reach, both ways along each axis: `(axes, 2, reaches)`."""
     offsets = axes[:, None, None] * np.outer([1, -1], REACHES)[..., None]
-    found = state.target.log_density(state.point + offsets.reshape(-1, len(state.point)))
+    points = state.point + offsets.reshape(-1, len(state.point))
+    bent = ~state.target.space.linear & (np.abs(state.point) < 300)
+    found = state.target.log_density(points)
+    # Where a log has run out of floats, the density tells nothing of the model.
+    found[(np.abs(points[:, bent]) > 300).any(1)] = state.value
     return np.asarray(found.reshape(offsets.shape[:-1]) - state.value)
 
 
@@ -49,10 +53,12 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
     space, doubtful = state.target.space, _doubtful(found)
     where, visible = space.describe(state.point), 1e-9 + 30 * found.noise
     for axis, rise in zip(doubtful, _profiles(state, found.axes[doubtful]), strict=True):
-        moved = names(space, found.axes[axis], found.axes)
+        line = found.axes[axis]
+        moved = names(space, line, found.axes)
         changed = np.abs(rise) > 1e3 * visible
         first = rise[[0, 1], changed.argmax(1)] * changed.any(1)
-        if not found.regular[axis] and (first == -np.inf).any() and rise[:, :14].min() == -np.inf:
+        falls = np.isfinite(first) & (first < 0)
+        if falls.any() and (first == -np.inf).any():
             return po.Diagnostic(
                 f"The density is highest at an edge in {moved}, past which it is zero or NaN: "
                 f"{where}.",
@@ -60,14 +66,16 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
                 fault="model",
                 code="wall",
             )
-        if rise.max() > visible or found.information[axis] < 0:
+        highest, alone = rise.max() <= visible, len(found.axes) == 1
+        if not alone and falls.all() and _is_kink(rise, visible):
             return po.Diagnostic(
-                f"The density still rises along {moved} at {where}, which is no mode.",
-                "Check that the posterior is proper and the density smooth, or try another start=.",
-                code="saddle" if found.information[axis] < 0 else "no_mode",
+                f"The density has a kink or is noisy along {moved} at {where}, so derivatives "
+                "cannot confirm a mode.",
+                "Smooth it, or use po.infer, which needs no mode.",
+                code="kink",
             )
-        falls = np.isfinite(first) & (first < 0)
-        if not falls.all() or _is_ridge(state, found, axis, rise):
+        sides = () if alone or found.regular[axis] else zip((line, -line), rise, strict=True)
+        if highest and (not falls.all() or any(_is_ridge(state, found, *side) for side in sides)):
             shape = "levels off for ever on one side" if falls.sum() == 1 else "is flat"
             return po.Diagnostic(
                 f"The density {shape} along {moved} at {where}, so there is no single mode: "
@@ -76,12 +84,12 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
                 fault="model",
                 code="unidentified",
             )
-        if len(found.axes) > 1 and (found.regular[axis] or _is_kink(rise, visible)):
+        level = found.gain < 1e-6 + visible and found.information[axis] >= 0
+        if not (highest and (alone or (level and not found.regular[axis]))):
             return po.Diagnostic(
-                f"The density has a kink or is noisy along {moved} at {where}, so derivatives "
-                "cannot confirm a mode.",
-                "Smooth it, or use po.infer, which needs no mode.",
-                code="kink",
+                f"The density may still rise along {moved} at {where}, which is no mode.",
+                "Check that the posterior is proper and the density smooth, or try another start=.",
+                code="saddle" if found.information[axis] < 0 else "no_mode",
             )
     return too_rough(found)
 
@@ -93,16 +101,18 @@ def _is_kink(rise: po.Array, visible: float) -> bool:
     return bool(fall[at + 1] < 10 * fall[at])
 
 
-def _is_ridge(state: Ascent, found: po.Curvature, axis: int, rise: po.Array) -> bool:
-    """Whether most of a small fall along a straight line is made good along the other axes."""
-    others = np.delete(found.axes, axis, axis=0)
-    if found.regular[axis] or not len(others):
-        return False
-    at = int((-rise[0] > 1e-6 + 1e3 * found.noise).argmax())
-    point, value = state.point + REACHES[at] * found.axes[axis], state.value + rise[0, at]
-    moved = Ascent(state.target, point, value, others, 30, roughness=found.noise)
-    secant_steps(moved, 30)
-    return bool(state.value - moved.value < -0.1 * rise[0, at])
+def _is_ridge(state: Ascent, found: po.Curvature, direction: po.Array, rise: po.Array) -> bool:
+    """Whether a fall in this direction is made good by the other coordinates: a flat profile."""
+    fallen = -rise > 1e-6 + 1e3 * found.noise
+    if not fallen.any() or rise[at := int(fallen.argmax())] == -np.inf:
+        return True
+    away = REACHES[at] * direction
+    point, value = state.point + away, state.value + rise[at]
+    axes, others = po.find_axes(state.target, point, value), ~state.held
+    others[np.abs(away / axes.diagonal()).argmax()] = False
+    again = Ascent(state.target, point, value, axes[others], 50, roughness=found.noise)
+    secant_steps(again, 50)
+    return bool(state.value - again.value < -0.02 * rise[at])
 
 
 def too_rough(found: po.Curvature) -> po.Diagnostic | None:
@@ -119,7 +129,7 @@ def too_rough(found: po.Curvature) -> po.Diagnostic | None:
 def unbounded(state: Ascent) -> po.Diagnostic:
     space = state.target.space
     return po.Diagnostic(
-        f"The density grows without limit as {space.labels[np.abs(state.point).argmax()]} runs "
+        f"The density keeps growing as {space.labels[np.abs(state.point).argmax()]} runs "
         f"off to infinity: the log density is {state.value:.3g} at {space.describe(state.point)}.",
         "Check its sign (a log density is maximised, a loss is not) and that it is proper.",
         fault="model",

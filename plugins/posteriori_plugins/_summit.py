@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import attrs
 import numpy as np
 
 import posteriori as po
@@ -36,7 +37,7 @@ def climb(
     best = None
     for path, (boldness, room) in enumerate(PATHS):
         at = min(path, len(points) - 1)
-        state = Ascent(target, points[at], float(values[at]), np.empty(0), max_iterations)
+        state = Ascent(target, points[at], float(values[at]), np.eye(len(points.T)), max_iterations)
         try:
             with np.errstate(all="ignore"):
                 state.axes = po.find_axes(target, state.point, state.value)
@@ -45,18 +46,23 @@ def climb(
         except _Pole as pole:
             mode = _stopped(state, _no_mode.pole(state, pole.args[0]))
         except po.BudgetExhausted:
-            mode = _stopped(state, _no_mode.out_of_budget())
+            # The axes are still a guess at the sds, for whoever must make do without them.
+            unknown = np.zeros(len(state.axes))
+            guess = po.Curvature(state.axes, unknown, unknown, unknown > 0, state.roughness)
+            mode = attrs.evolve(_stopped(state, _no_mode.out_of_budget()), curvature=guess)
         slack = 1e-6 + 10 * state.roughness
         agreed = best is not None and abs(mode.log_density - best.log_density) <= slack
-        if best is None or (
-            mode.converged > best.converged if agreed else mode.log_density > best.log_density
-        ):
+        if best is None or (_is_regular(mode) if agreed else mode.log_density > best.log_density):
             best = mode
         easy = not (path or _strayed(state))
         if mode.diagnostics[0].code in FINAL if mode.diagnostics else easy or agreed:
             break
     assert best is not None
     return best
+
+
+def _is_regular(mode: po.Mode) -> bool:
+    return mode.curvature is not None and bool(mode.converged and mode.curvature.regular.all())
 
 
 def _strayed(state: Ascent) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._no_mode import names
+from posteriori_plugins._scan import remaining
 from posteriori_plugins.newton import Newton
 
 
@@ -86,7 +87,7 @@ def _doubts(mode: po.Mode, found: po.Curvature, space: po.Space) -> list[po.Diag
 def _rough_root(target: po.Target, mode: po.Mode, found: po.Curvature) -> po.Array:
     """Give each axis without curvature the length over which the density falls by about a half."""
     reaches, axes = 2.0 ** np.arange(-40, 11), found.axes.copy()
-    for axis in np.flatnonzero(~found.regular):
+    for axis in np.flatnonzero(~found.regular)[: remaining(target) // (4 * len(reaches))]:
         offsets = np.outer(np.concatenate([reaches, -reaches]), axes[axis])
         level = np.abs(target.log_density(mode.point + offsets) - mode.log_density) < 1
         steps = np.cumprod(level.reshape(2, -1), axis=1).sum(1).max()
