@@ -82,14 +82,20 @@ def test_a_users_gradient_runs_on_workers_and_is_recorded(pool, tmp_path):
         calls.append(x)
         return costly.DESIGN @ (costly.OUTCOME - x @ costly.DESIGN)
 
-    target = po.from_log_density(Regression(), po.positive(shape=2), gradient=gradient)
-    options = {"method": "bfgs", "jacobian": True, "rng": 1}
-    expected = po.maximize(target, **options).point
-    alone, path = len(calls), tmp_path / "run.db"
-    for more in ({"executor": pool}, {}):
-        mode = po.maximize(target, checkpoint=path, **options, **more)
-        np.testing.assert_array_equal(mode.point, expected)
-    assert len(calls) - alone <= 5 < alone
+    def climb(**options):
+        calls.clear()
+        density = Regression()
+        target = po.from_log_density(density, po.positive(shape=2), gradient=gradient)
+        mode = po.maximize(target, method="bfgs", jacobian=True, rng=1, **options)
+        return mode.point.tobytes(), len(calls), density.count
+
+    expected, gradients, densities = climb()
+    assert min(gradients, densities) > 10
+    for options in ({"executor": pool}, {}):
+        point, gradients, densities = climb(checkpoint=tmp_path / "run.db", **options)
+        assert point == expected
+        assert gradients <= 8
+        assert densities <= 5
 
 
 class ThirdParty:

@@ -34,6 +34,8 @@ from posteriori._types import Array
 SHORTEST_SECONDS = 0.01
 FIRST_GUESS_OF_WIDTH = 16
 RESTARTS = 2
+# A lone copy of the function tends to reach the worker that has one. Two at once are spread.
+PAIR = 2
 UNPICKLABLE = (
     "The model's function cannot be pickled and sent to the workers ({error}). Lambdas, closures "
     "and notebook functions need workers=N or Dask; the standard process pool takes only functions "
@@ -78,7 +80,7 @@ class Workers:
         return self._size or 2 * len(self._seen) or FIRST_GUESS_OF_WIDTH
 
     def run(self, function: BatchFunction, rows: Array, chunk: int | None, done: Finished) -> None:
-        shipped = self._shipped.setdefault(id(function), _Shipped(function, self._size or 1))
+        shipped = self._shipped.setdefault(id(function), _Shipped(function, self._size or PAIR))
         waiting = collections.deque([range(len(rows))])
         for restarts_left in range(RESTARTS, -1, -1):
             try:
@@ -178,7 +180,7 @@ class Workers:
             latest = outcome.seconds / count
             shipped.seconds_per_row = (latest + (shipped.seconds_per_row or latest)) / 2
         else:
-            shipped.owed = 1
+            shipped.owed = PAIR
 
 
 def _outcome(future: Future[Outcome]) -> Outcome:
