@@ -124,18 +124,13 @@ def _bent(train: po.Array, held: po.Array, frame: Affine) -> Chart:
     return best
 
 
-def suspects(centred: po.Array, latent: po.Array) -> po.Array:
-    """The two columns of `centred` that most scale, or bend, the latent points."""
-    levels, tame = np.clip(centred / (centred.std(0) + 1e-300), -3, 3), np.clip(latent, -3, 3)
+def _directions(drivers: po.Array, latent: po.Array) -> po.Array:
+    """Latent directions of the two parameters that most scale, or bend, the latent points."""
+    levels, tame = np.clip(drivers, -3, 3), np.clip(latent, -3, 3)
     levels = (levels - levels.mean(0)) / (levels.std(0) + 1e-300)
     logs = np.log(np.square(latent) + 0.1)
     sway = squared_norms(levels.T @ logs) + squared_norms((levels**2 - 1).T @ tame) / 2
-    return np.argsort(-sway)[:2]
-
-
-def _directions(drivers: po.Array, latent: po.Array) -> po.Array:
-    """The unit vectors in latent space that best follow the suspects."""
-    chosen = drivers[:, suspects(drivers, latent)]
+    chosen = drivers[:, np.argsort(-sway)[:2]]
     slopes = np.linalg.lstsq(latent.T @ latent, latent.T @ chosen, rcond=None)[0].T
     return np.asarray(slopes / np.linalg.norm(slopes, axis=1, keepdims=True))
 

@@ -41,6 +41,11 @@ class Affine:
     def scaling(cls, dim: int, sd: float) -> Affine:
         return cls.along(np.zeros(dim), np.eye(dim), np.full(dim, sd))
 
+    @property
+    def following(self) -> po.Array:
+        """Steps of one sd in each coordinate, one to a row, with the others following it."""
+        return np.asarray((self.colour / np.linalg.norm(self.colour, axis=0)).T @ self.colour)
+
     def then(self, other: Affine) -> Affine:
         return Affine(
             self.centre + other.centre @ self.colour,

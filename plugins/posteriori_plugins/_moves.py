@@ -81,8 +81,7 @@ def _slide(
     if not (bends := [i for i, step in enumerate(chart.steps) if isinstance(step, Bend)]):
         (step,) = chart.steps
         assert isinstance(step, Affine)
-        following = (step.colour / np.linalg.norm(step.colour, axis=0)).T @ step.colour
-        shifts = lengths[:, None] * following[rng.integers(chart.dim, size=len(sizes))]
+        shifts = lengths[:, None] * step.following[rng.integers(chart.dim, size=len(sizes))]
         return points + shifts, np.zeros(len(sizes))
     chart = Chart(chart.steps[: rng.choice(bends) + 1], chart.freedom)
     latent, log_det = chart.latent(points)

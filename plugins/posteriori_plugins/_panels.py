@@ -154,5 +154,5 @@ def integrate(log_density: LogDensity, edges: po.Array, precision: float, budget
         below=np.append(0, np.cumsum(masses[order])) / total,
         powers=np.ascontiguousarray((series[order] @ to_powers).T / total),
         log_mass=float(top + np.log(total)),
-        error=float(errors.sum() / total),
+        error=float((errors + grain * np.abs(series[:, 1])).sum() / total),
     )

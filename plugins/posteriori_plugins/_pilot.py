@@ -11,10 +11,10 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._blend import log_sum
-from posteriori_plugins._chart_fit import fit_atlas, rough_frame, suspects
+from posteriori_plugins._chart_fit import fit_atlas, rough_frame
 from posteriori_plugins._charts import Affine, Chart, Mix
 from posteriori_plugins._moves import Moves, Particles, Path
-from posteriori_plugins._profile import profile
+from posteriori_plugins._profile import profile, suspects
 from posteriori_plugins._survey import Survey
 
 MOST_TEMPERATURES = 300
@@ -154,7 +154,7 @@ def explore(path: Path, chains: int, rng: np.random.Generator, stop: po.Stop) ->
     """Temper from the start to the target, then move and refit until neither changes anything."""
     moves, particles = _climb(path, chains, rng, stop.within(0.5 * stop.remaining))
     pilot = _settle(moves, particles, 2, 24, rng, stop.within(0.3 * stop.remaining))
-    profiles = _profiles(pilot, stop.within(0.4 * stop.remaining))
+    profiles = _profiles(pilot, rng, stop.within(0.4 * stop.remaining))
     if profiles or not pilot.settled:
         moves.atlas = _joined(moves.atlas, profiles)
         settling = stop.within(0.7 * stop.remaining)
@@ -163,7 +163,7 @@ def explore(path: Path, chains: int, rng: np.random.Generator, stop: po.Stop) ->
     return pilot
 
 
-def _profiles(pilot: Pilot, stop: po.Stop) -> list[Chart]:
+def _profiles(pilot: Pilot, rng: np.random.Generator, stop: po.Stop) -> list[Chart]:
     """A profile chart, if the draws are far from normal and one follows their density well."""
     moves, draws = pilot.moves, pilot.draws.take(slice(None, None, 3))
     frame, charts = moves.frame, moves.atlas.parts
@@ -173,9 +173,9 @@ def _profiles(pilot: Pilot, stop: po.Stop) -> list[Chart]:
         return float(np.ptp(np.quantile(ratios, [0.16, 0.84]))) / 2
 
     plain = len(charts) == len(charts[0].steps) == 1
-    if len(frame.centre) == 1 or (plain and misfit(moves.atlas) < 0.8):
+    if not 1 < len(frame.centre) < stop.remaining / 200 or (plain and misfit(moves.atlas) < 0.8):
         return []
-    for axis in suspects(draws.points - frame.centre, frame.forward(draws.points)[0]):
+    for axis in suspects(moves.path.target, frame, rng):
         chart = profile(moves.path.target, frame, axis, stop)
         if chart and misfit(chart) < max(1, 1.5 * misfit(moves.atlas)):
             return [chart]

@@ -26,6 +26,22 @@ DIFFERENCE = 0.02
 DEPTH = 10.0
 
 
+def suspects(target: po.Target, frame: Affine, rng: np.random.Generator) -> po.Array:
+    """The two free coordinates along which the density's slope and curvature change most."""
+    dim = len(frame.centre)
+    points = frame.centre + np.concatenate([np.zeros((1, dim)), frame.following, -frame.following])
+    across = np.linalg.qr(rng.standard_normal((dim, min(dim, 8))))[0].T @ frame.colour
+    steps = np.broadcast_to(DIFFERENCE * across, (len(points), *across.shape))
+    slope, curvature = po.differences(
+        target, points, target.log_density(points), steps, cross=False
+    )
+    with np.errstate(all="ignore"):
+        stiffness = np.abs(np.einsum("nii->ni", curvature)) + 0.1 * DIFFERENCE**2
+        stretching = np.log(stiffness[1 : dim + 1] / stiffness[dim + 1 :])
+        bending = (slope[1 : dim + 1] + slope[dim + 1 :] - 2 * slope[0]) / stiffness[0] ** 0.5
+    return np.argsort(-np.nansum(stretching**2 + bending**2, axis=1))[:2]
+
+
 class _Slice(NamedTuple):
     """The conditional mode in turned coordinates, a root of the covariance, and the log mass."""
 

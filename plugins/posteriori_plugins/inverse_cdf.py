@@ -21,6 +21,7 @@ FAR = 2.0 ** np.append(np.arange(12, 64, 2), np.arange(64, 900, 8))
 NEGLIGIBLE_LOG = -36.0
 # Free points at which natural values may run out of digits.
 DEPTHS = np.append(np.arange(2.0, 40), np.arange(600.0, 720, 2))
+TAIL_ERROR = 1e-7
 CHECKED_LEVELS = np.concatenate([[1e-4, 1e-3], np.linspace(0.01, 0.99, 50), [0.999, 0.9999]])
 
 
@@ -198,6 +199,8 @@ def _tabulate(target: po.Target, found: Survey, n: int) -> tuple[Panels, list[po
     blurred = _blur(space, middles) > np.minimum(np.diff(panels.edges), 1) / 2 + 1e-3
     for edge, _, slope in tails:
         blurred &= slope * (middles - edge) > 0
+        past = panels.cdf(np.array([edge]))[0]
+        beyond += TAIL_ERROR * (past if slope > 0 else 1 - past)
     panels = attrs.evolve(panels, error=panels.error + beyond + np.diff(panels.below) @ blurred)
     # n draws show an error in F only if it is near 1 / sqrt(n).
     if panels.error > min(0.03 / n**0.5, 1e-3) and not found.improper:
