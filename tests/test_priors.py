@@ -286,7 +286,7 @@ def test_a_conditional_prior_means_what_it_does_at_one_point(kind):
 
     counted.__wrapped__ = function
     priors = Priors({"theta": po.given(counted, po.real(shape)), **PARENTS})
-    names = priors.parts["theta"].parents + list(priors.parts["theta"].fixed)
+    names = [*priors.parts["theta"].parents, *priors.parts["theta"].fixed]
     # Batches as long as a parameter's axes are where broadcasting goes wrong in silence.
     for n in (1, 2, 3, 4, 7):
         values = priors.sample(n, np.random.default_rng(n))
@@ -334,6 +334,23 @@ def test_a_bound_that_moves_only_far_out_is_caught_when_it_does():
     priors = Priors({"a": stats.norm(), "x": lambda a: stats.uniform(0, np.maximum(a, 10))})
     with pytest.raises(po.TargetError, match="does not fit in its support"):
         priors.log_density({"a": [11.0], "x": [1.0]})
+
+
+def test_a_reduction_that_shows_only_far_from_the_origin_is_not_batched():
+    v = po.iid(stats.norm(500, 100), 2)
+    priors = Priors({"v": v, "x": lambda v: stats.norm(0, max(100, v.max()))})
+    values = {"v": np.array([[400.0, 450], [700, 600]]), "x": np.zeros(2)}
+    np.testing.assert_allclose(priors.log_term("x", values), stats.norm.logpdf(0, 0, [450, 700]))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a: stats.uniform(-a * a, 0.3 + a * a), lambda a: stats.vonmises(1, a)]
+)
+def test_rounding_in_a_bound_is_not_taken_for_lost_mass(function):
+    target = po.from_likelihood(lambda a, x: 0.0, {"a": stats.norm(), "x": function})
+    parents = np.geomspace(0.1, 1e20, 200)
+    found = target.log_density(np.column_stack([parents, np.full(200, -2.0)]))
+    assert np.isfinite(found[:50]).all()
 
 
 def test_arguments_that_are_invalid_only_in_the_tails_give_zero_density_there():

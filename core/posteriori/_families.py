@@ -48,6 +48,21 @@ def _cauchy(z: Array) -> Array:
     return np.asarray(-2 * np.log(np.hypot(1.0, z)))
 
 
+def _von_mises_quantile(uniform: Array, kappa: Array) -> Array:
+    """All roots at once, where SciPy's `ppf` finds them one at a time."""
+    from scipy import stats  # The user has imported it already.
+    from scipy.optimize.elementwise import find_root
+
+    def excess(angle: Array, level: Array, kappa: Array) -> Array:
+        return np.asarray(stats.vonmises.cdf(angle, kappa) - level)
+
+    # SciPy's cdf goes on rising past the ends of the circle, so this brackets every level.
+    found = find_root(
+        excess, (-2 * np.pi, 2 * np.pi), args=(uniform, kappa), tolerances={"xatol": 1e-13}
+    )
+    return np.asarray(found.x)
+
+
 FAMILIES = {
     "norm": Family(lambda z: -0.5 * z * z, lambda: LOG_ROOT_2PI, special.ndtri),
     "halfnorm": Family(
@@ -106,5 +121,6 @@ FAMILIES = {
     "vonmises": Family(
         lambda z, kappa: -2 * kappa * np.sin(z / 2) ** 2,
         lambda kappa: LOG_2 + LOG_PI + np.log(special.i0e(kappa)),
+        _von_mises_quantile,
     ),
 }

@@ -21,6 +21,8 @@ from posteriori._types import Array, Function, Values
 from posteriori._univariate import Classic, Entrywise, Prior, ends_of, placed
 
 TRIAL_LEVELS = np.array([0.01, 0.35, 0.7, 0.99])
+EXTREMES = np.array([-1e30, 1e30])
+ROUNDING = 1e-14
 
 
 @attrs.frozen
@@ -70,7 +72,7 @@ class Conditional:
         fixed: Mapping[str, Any],
         draw_parents: Callable[[Callable[[int], Array]], Values],
     ) -> None:
-        self.function, self.parents, self.fixed = given.function, list(parents), fixed
+        self.function, self.parents, self.fixed = given.function, parents, fixed
         self._shape = given.shape if given.support is None else tuple(given.support.shape)
         self._axis: int | None = None
         self._template: tuple[Any, list[Any]] | None = None
@@ -122,16 +124,22 @@ class Conditional:
         elif not same_support(ours, theirs):
             raise TargetError(f"Its distribution is on {theirs}, not on {ours}.")
 
-    def _check_ends(self, lower: Array, upper: Array, circular: bool) -> None:
+    def _check_ends(
+        self, lower: Array, upper: Array, circular: bool, batch_last: bool = False
+    ) -> None:
         """Refuse mass outside the support, whose loss would change the parents' priors."""
         support = self.support
         assert isinstance(support, Interval)
-        least, most = ends_of(support)
+        least, most = (end[..., None] if batch_last else end for end in ends_of(support))
+        if not (circular or (lower < least).any() or (upper > most).any()):
+            return
+        # SciPy's ends are a location plus a scale, so they carry the rounding of both.
+        slack = ROUNDING * sum(np.nan_to_num(np.abs(end), posinf=0) for end in (lower, upper))
         if circular:
-            wrong = np.abs((upper - lower) / (most - least) - 1) > 1e-6
+            wrong = np.abs((upper - lower) - (most - least)) > slack + 1e-6 * (upper - lower)
         else:
-            wrong = (lower < upper) & ((lower < least) | (upper > most))
-        if wrong.any():
+            wrong = (lower < least - slack) | (upper > most + slack)
+        if (wrong & (lower < upper)).any():
             raise TargetError(
                 f"A distribution that depends on {', '.join(self.parents)} does not fit in its "
                 f"support, {support}. Give po.given a support that holds it at all their values, "
@@ -146,13 +154,16 @@ class Conditional:
         taken = {*self._shape, *(n for value in trial.values() for n in value.shape[1:])}
         rows = np.arange(next(n for n in itertools.count(7) if n not in taken)) % len(singles)
         batch = {name: trial[name][rows] for name in self.parents}
+        # The last rows are far out, so that any reduction over the batch disturbs the others.
+        for name, support in self.parents.items():
+            batch[name][-2:] = support.constrain(np.tile(EXTREMES[:, None], support.dim))
         for axis in (0, -1):
             self._axis = axis
             try:
-                found = self.log_density(drawn[rows], batch)
+                found = self.log_density(drawn[rows], batch)[:-2]
             except Exception:  # It works at single points, so it is only not written for batches.
                 continue
-            if np.isfinite(found).all() and np.allclose(found, expected[rows], 1e-11, 1e-11):
+            if np.isfinite(found).all() and np.allclose(found, expected[rows[:-2]], 1e-11, 1e-11):
                 self._learn_template(self._laid_out(batch), len(rows))
                 return
         self._axis = None
@@ -169,27 +180,31 @@ class Conditional:
     def _laid_out(self, values: Values) -> Values:
         if self._axis == -1:
             return {name: np.moveaxis(values[name], 0, -1).copy() for name in self.parents}
-        rank = len(self._shape) + 1
-        return {
-            name: np.expand_dims(values[name], tuple(range(1, 1 + rank - values[name].ndim))).copy()
-            for name in self.parents
-        }
+        laid = {}
+        for name in self.parents:
+            count, *own = values[name].shape
+            laid[name] = (
+                values[name].reshape(count, *[1] * (len(self._shape) - len(own)), *own).copy()
+            )
+        return laid
 
     def _together(self, values: Values, at: Array, method: str) -> Array:
         """A method of the whole batch's distribution, applied to `at`, `(n, *shape)`."""
-        named, axis = self._laid_out(values), self._axis or 0
+        named, last = self._laid_out(values), self._axis == -1
         if self._template:
             family, slots = self._template
             batch: Prior = Classic(family, [named[s] if isinstance(s, str) else s for s in slots])
         else:
             batch = as_prior(self.function(**named, **self.fixed))
-        at = np.moveaxis(at, 0, axis)
-        if not isinstance(batch, Entrywise) or batch.broadcast(at.shape).shape != at.shape:
+        at = np.moveaxis(at, 0, -1) if last else at
+        if (
+            not isinstance(batch, Entrywise)
+            or np.broadcast_shapes(batch.shape, at.shape) != at.shape
+        ):
             raise TargetError(f"The distribution changed its kind or its shape, to {batch!r}.")
-        ends = (np.broadcast_to(end, at.shape) for end in (batch.lower, batch.upper))
-        lower, upper = (np.moveaxis(end, axis, 0) for end in ends)
-        self._check_ends(lower, upper, batch.circular)
-        return np.where(lower < upper, np.moveaxis(getattr(batch, method)(at), axis, 0), np.nan)
+        self._check_ends(batch.lower, batch.upper, batch.circular, batch_last=last)
+        found = np.where(batch.lower < batch.upper, getattr(batch, method)(at), np.nan)
+        return np.moveaxis(found, -1, 0) if last else found
 
     def _one_by_one(self, values: Values, at: Array, method: str, found: Array) -> Array:
         for row in range(len(at)):
@@ -227,6 +242,6 @@ def _hull(supports: Sequence[Support]) -> Support:
     if isinstance(first, Circular):
         half = ((upper[0] - lower[0]) / 2).reshape(first.shape)
         return Circular(-half, half, first.shape)
-    lower = np.where((lower == lower[0]).all(0), lower[0], -np.inf)
-    upper = np.where((upper == upper[0]).all(0), upper[0], np.inf)
+    lower = np.where(np.isclose(lower, lower[0], ROUNDING, 0).all(0), lower[0], -np.inf)
+    upper = np.where(np.isclose(upper, upper[0], ROUNDING, 0).all(0), upper[0], np.inf)
     return Interval(lower.reshape(first.shape), upper.reshape(first.shape), first.shape)

@@ -157,7 +157,7 @@ class Classic(FromScipy):
         self.name = family.name if type(family).__module__.startswith("scipy.") else ""
         self.circular = self.name == "vonmises"
         with np.errstate(all="ignore"):
-            lower, upper = family.support(*self.shapes)
+            lower, upper = family.support(*self.shapes) if self.shapes else (family.a, family.b)
             valid = np.isfinite(self.loc) & (self.scale > 0) & (self.scale < np.inf)
             if self.circular:
                 lower, upper = np.maximum(lower, -np.pi), np.minimum(upper, np.pi)

@@ -61,6 +61,10 @@ def pymc_of(declare):
     return from_pymc(model)
 
 
+def pymc_minibatch():
+    pm.Normal("y", pm.Normal("mu"), observed=pm.Minibatch(Y, batch_size=2), total_size=len(Y))
+
+
 def assert_gradient_is_exact(target):
     points = np.random.default_rng(0).normal(size=(3, target.space.dim)) / 2
     points = points[np.isfinite(target.log_density(points))]
@@ -148,6 +152,7 @@ def test_jax_batches_shrink_as_the_data_grow():
         (lambda: from_numpyro(3), "NumPyro model"),
         (lambda: pymc_of(lambda: pm.Bernoulli("x", 0.5)), "x is discrete.*Sum it out"),
         (lambda: pymc_of(lambda: None), "no free parameter"),
+        (lambda: pymc_of(pymc_minibatch), "minibatch"),
         (lambda: from_pymc("model"), "pymc.Model"),
     ],
 )
@@ -254,3 +259,20 @@ def test_one_invalid_point_does_not_spoil_a_pymc_batch():
     found = pymc_of(declare).log_density(np.array([[2.0], [-1.0]]))
     expected = stats.norm.logpdf(0) + stats.norm.logpdf(Y, 0, 2).sum() + 2
     assert found.tolist() == [pytest.approx(expected), -np.inf]
+
+
+def test_a_covariance_model_has_one_posterior_in_both_libraries():
+    pairs = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 1.2], [1.2, 4]], size=30)
+
+    def in_numpyro():
+        sd = numpyro.sample("sd", dist.HalfNormal(5), sample_shape=(2,))
+        root = sd[:, None] * numpyro.sample("factor", dist.LKJCholesky(2, 2.0))
+        numpyro.sample("y", dist.MultivariateNormal(0, scale_tril=root), obs=pairs)
+
+    def in_pymc():
+        root, _, _ = pm.LKJCholeskyCov("packed", n=2, eta=2, sd_dist=pm.HalfNormal.dist(5))
+        pm.MvNormal("y", 0, chol=root, observed=pairs)
+
+    first = po.infer(from_numpyro(in_numpyro), rng=0).mean(lambda sd, factor: sd[1] * factor[1])
+    second = po.infer(pymc_of(in_pymc), rng=0).mean(lambda packed: packed[1:])
+    assert (np.abs(first.value - second.value) < 4 * np.hypot(first.error, second.error)).all()

@@ -55,7 +55,8 @@ def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
         total, trace = log_density(bound, (), {}, dict(values))
         for name in moving:
             total = jax.numpy.where(trace[name]["fn"].support(values[name]).all(), total, -np.inf)
-        return total
+        # Inside the supports +inf is overflow in NumPyro's formulas, and no slip of the user's.
+        return jax.numpy.where(total == np.inf, np.nan, total)
 
     target = JaxModel(joint, space)
     target.proper = all(_is_proper(site) for site in latent.values())

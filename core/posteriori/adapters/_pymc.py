@@ -78,6 +78,13 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
     for variable in model.free_RVs:
         if not variable.dtype.startswith("float"):
             refuse_discrete(variable.name, "use pm.Mixture, or pymc_extras.marginalize")
+    graph = pytensor.graph.ancestors(
+        [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
+    )
+    if any(v.owner and isinstance(v.owner.op, pymc.data.MinibatchOp) for v in graph):
+        raise TargetError(
+            "The model has a minibatch, so its density is random. Give it all the data."
+        )
     shapes = {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
     supports = {v.name: _support(model, v, shapes, mode) for v in model.free_RVs}
     log_shares = [_log_share(model, v, shapes[v.name]) for v in model.free_RVs]
@@ -116,7 +123,9 @@ def _joint(
     # Left as an assertion, one invalid point would fail its whole batch.
     switches = in2out(local_check_parameter_to_ninf_switch)
     joint = rewrite_graph(joint, include=(), custom_rewrite=switches)
-    return list(natural.values()), rewrite_pregrad(joint)
+    # Inside the supports +inf is overflow in PyMC's formulas, and no slip of the user's.
+    joint = rewrite_pregrad(joint)
+    return list(natural.values()), pt.switch(pt.eq(joint, np.inf), np.nan, joint)
 
 
 def _depends_on_others(model: Any, graphs: Sequence[Any]) -> bool:
