@@ -27,7 +27,7 @@ class MissingJacobian(Plain):
         return super().weigh(target, proposal, points) - target.space.log_jacobian(points)
 
 
-@caught_by("near_the_truth")
+@caught_by("near_the_truth", effort=1)
 class WeightsSlightlyOff(Plain):
     def weigh(self, target, proposal, points):
         logs = super().weigh(target, proposal, points)

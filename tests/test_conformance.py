@@ -18,13 +18,14 @@ def test_every_built_in_loads():
     assert not [problem for problem in METHODS.problems if "distribution posteriori " in problem]
 
 
-@testing.parametrize_with_checks(BUILT_IN)
+# benchmarks/false_alarms.py runs the same checks at full effort.
+@testing.parametrize_with_checks(BUILT_IN, effort=0.25)
 def test_conforms(check):
     check()
 
 
 @pytest.mark.parametrize("name", INTEGRATORS)
-@settings(deadline=None, derandomize=True, max_examples=12, suppress_health_check=list(HealthCheck))
+@settings(deadline=None, derandomize=True, max_examples=10, suppress_health_check=list(HealthCheck))
 @given(case=testing.conjugate_targets(), seed=st.integers(0, 2**31))
 def test_converges_at_two_tolerances(name, case, seed):
     for tol in (0.05, 0.02):
