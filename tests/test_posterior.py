@@ -134,6 +134,9 @@ def test_draws_and_predictions(post):
 
 def test_draws_from_a_rule_do_not_repeat():
     assert len(np.unique(ruled(1).draws(50_000, rng=1)["mu"])) == 50_000
+    uneven = ruled(1).with_priors({"mu": stats.norm(0, 1)})
+    for n in (4000, 50_000):
+        assert len(np.unique(uneven.draws(n, rng=1)["mu"])) > 0.99 * n
 
 
 def test_functions_as_people_write_them():
@@ -178,6 +181,8 @@ def test_the_diagonal_of_a_correlation_matrix_is_exact():
     target = po.from_log_density(lambda r: 0.0, {"r": po.correlation(2)})
     post = po.Posterior.from_samples(target, np.random.default_rng(0).normal(size=(20_000, 1)))
     assert post.shortfall(0.01)[0] < 1
+    assert not post.check(0.01)
+    assert np.abs(post.cov().value[0]).max() < 1e-20
     assert repr(post).splitlines()[3].split() == ["r[0,0]", "1", "0", "1", "1", "1"]
 
 
@@ -195,6 +200,7 @@ def test_the_diagonal_of_a_correlation_matrix_is_exact():
         (lambda p: p.quantile("mu", 95), "between 0 and 1"),
         (lambda p: p.interval("mu", 1), "between 0 and 1"),
         (lambda p: p.hdi("mu", "95%"), "between 0 and 1"),
+        (lambda p: p.hdi("mu", [0.5, 0.9]), "one mass"),
         (lambda p: p.summary(levels=[5, 95]), "between 0 and 1"),
         (lambda p: p.draws(0), "at least 1"),
         (lambda p: p.draws(2.5), "whole number"),

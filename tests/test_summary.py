@@ -42,11 +42,21 @@ def test_values_are_rounded_to_their_errors_and_lined_up():
 
 def test_the_summary_holds_what_single_questions_give():
     post = independent(1)
-    row = post.summary([0.1], hdi=0.8)["rate"]
+    row = post.summary(levels=[0.1], hdi=0.8)["rate"]
     assert [*row] == ["mean", "sd", "10%", "hdi low", "hdi high"]
     assert same(row["sd"], post.sd("rate"))
     assert float(row["10%"]) == float(post.quantile("rate", 0.1))
     assert same(row["hdi high"], post.hdi("rate", 0.8)[1])
+
+
+def test_rows_can_be_chosen_and_read_as_a_mapping():
+    post = independent(1).derive(pair=lambda mu: [mu, 2 * mu])
+    summary = post.summary(["pair", "rate"])
+    assert [*dict(summary)] == ["pair[0]", "pair[1]", "rate"]
+    assert same(summary["pair"]["mean"], post.mean("pair"))
+    assert "mu" not in summary
+    with pytest.raises(po.TargetError, match="levels="):
+        post.summary([0.05, 0.95])
 
 
 def test_only_evidence_from_a_bare_density_has_the_note_on_constants():

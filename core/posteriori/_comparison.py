@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -47,6 +47,12 @@ class Comparison(Estimate):
         if isinstance(index, str) and index not in self.labels:
             raise KeyError(f"There is no model {index!r}; there are {self.labels}.")
         at = self.labels.index(index) if np.ndim(index) == 0 and index in self.labels else index
+        return self._entry(at)
+
+    def __iter__(self) -> Iterator[Comparison]:
+        return map(self._entry, range(len(self.value)))
+
+    def _entry(self, at: Any) -> Comparison:
         return attrs.evolve(self, value=self.value[at], error=self.error[at], labels=())
 
     def __repr__(self) -> str:

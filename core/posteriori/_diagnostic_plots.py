@@ -67,7 +67,10 @@ def _draw_spread(axes: Any, posterior: Posterior) -> None:
     axes.loglog(counts, totals[counts - 1], color=COLOURS[0])
     axes.loglog(counts, counts / len(totals), color="0.4", linestyle="--")
     axes.set(xlabel="heaviest points", ylabel="share of the mass")
-    axes.set_title(f"Worth {posterior.cloud.kish:,.0f} of {len(totals):,} equal weights (dashed)")
+    # The weights of a rule are uneven by design, and those of chains say nothing of their worth.
+    sampled = not isinstance(posterior.cloud.design, Deterministic | Chained)
+    worth = f", worth {posterior.ess:,.0f}" if sampled else ""
+    axes.set_title(f"{len(totals):,} points{worth} (dashed: equal weights)")
 
 
 def _draw_weights(axes: Any, posterior: Posterior, row: int) -> None:

@@ -31,6 +31,13 @@ def as_shares(what: str, given: ArrayLike) -> Array:
     return shares.astype(float)
 
 
+def as_mass(given: float) -> float:
+    """One mass, strictly between 0 and 1."""
+    if np.ndim(given):
+        raise TargetError(f"Give one mass, such as 0.95, not {given!r}.")
+    return float(as_shares("The mass", given))
+
+
 def as_count(n: float) -> int:
     """A number of draws, which may be written as 1e4."""
     if not (isinstance(n, numbers.Real) and 1 <= n < np.inf and n == int(n)):

@@ -17,7 +17,7 @@ from posteriori._designs import Independent
 from posteriori._errors import TargetError, import_extra
 from posteriori._estimates import HUGE
 from posteriori._posterior import Posterior
-from posteriori._quantities import Names
+from posteriori._quantities import Names, Selection
 from posteriori._results import rounded
 from posteriori._space import entry_labels
 from posteriori._types import Array
@@ -49,7 +49,7 @@ class Marginal:
     @classmethod
     def of(cls, values: Array, cloud: Cloud, mass: float) -> Marginal:
         values = np.clip(values, -HUGE, HUGE)
-        levels = [0.0005, (1 - mass) / 2, 0.25, 0.5, 0.75, (1 + mass) / 2, 0.9995]
+        levels = [1e-5, (1 - mass) / 2, 0.25, 0.5, 0.75, (1 + mass) / 2, 1 - 1e-5]
         ladder = cloud.ladder(values)
         finite = ladder[1][np.abs(ladder[1]) < HUGE]
         ends = finite[[0, -1]] if len(finite) else (0.0, 0.0)
@@ -74,14 +74,14 @@ class Marginal:
 
 def plot(
     posterior: Posterior,
-    names: str | Sequence[str] | None,
+    names: Selection,
     overlay: Any,
     mass: float,
     pairs: bool | None,
 ) -> Figure:
     """See `Posterior.plot`."""
     pyplot = import_extra("matplotlib.pyplot", "plot")
-    labels = _chosen(posterior.names, names)
+    labels = [posterior.names.layout.labels[row] for row in posterior.names.selected(names)]
     paired = len(labels) <= MOST_PAIRED if pairs is None else pairs
     if len(labels) > (limit := 2 * MOST_PAIRED if paired else MOST_ENTRIES):
         raise TargetError(
@@ -106,7 +106,7 @@ def plot(
         axes.set(xlim=limits[label], yticks=[])
         axes.set_ylim(bottom=0)
         axes.spines["left"].set_visible(False)
-        axes.set_title(_title(label, layers[0][label]), size=page.font, y=1, **PLAIN)
+        axes.set_title(_title(label, layers[0][label], page.letters), size=page.font, y=1, **PLAIN)
         if paired:
             page.label(axes.xaxis, label, shown=i == columns - 1)
         for j, across in enumerate(labels[:i] if paired else ()):
@@ -128,9 +128,10 @@ class Page:
     def __init__(self, pyplot: Any, rows: int, columns: int, paired: bool) -> None:
         self.side = float(np.clip(6 / columns, 1.2, 3.2))
         self.font = 10 if columns <= 4 else 8
+        self.letters = int(115 * self.side / self.font) + 3
         self.across = self.side + (0.14 if paired else 0.3)
         self.down = self.side + (0.14 if paired else 0.8)
-        self.left, self.top, self.paired = 0.9 if paired else 0.3, 0.9, paired
+        self.left, self.top, self.paired = 0.9 if paired else 0.3, 1.0, paired
         self.size = self.left + columns * self.across + 0.2, self.top + rows * self.down + 0.55
         self.pyplot = pyplot
         self.figure: Figure = pyplot.figure(figsize=self.size, layout="none")
@@ -144,14 +145,14 @@ class Page:
         axes.tick_params(labelsize=self.font - 1, length=2.5)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(
-                self.pyplot.MaxNLocator(5 if self.side > 2 else 3, steps=[1, 2, 5, 10])
+                self.pyplot.MaxNLocator(5 if self.side >= 2 else 4, steps=[1, 2, 5, 10])
             )
             axis.get_offset_text().set_fontsize(self.font - 1)
         return axes
 
     def label(self, axis: Any, text: str, shown: bool) -> None:
         if shown:
-            axis.set_label_text(textwrap.fill(text, int(14 * self.side)), size=self.font, **PLAIN)
+            axis.set_label_text(textwrap.fill(text, self.letters), size=self.font, **PLAIN)
         else:
             axis.set_major_formatter(self.pyplot.NullFormatter())
 
@@ -180,18 +181,6 @@ class Page:
 
 def _colour(order: int) -> str:
     return COLOURS[order % len(COLOURS)]
-
-
-def _chosen(known: Names, names: str | Sequence[str] | None) -> list[str]:
-    if names is None:
-        return known.layout.labels
-    chosen = [names] if isinstance(names, str) else names
-    if isinstance(names, Posterior | Approximation) or not all(isinstance(n, str) for n in chosen):
-        raise TargetError("plot takes names. To draw another result on top, give it as overlay=.")
-    if fixed := [name for name in chosen if name in known.fixed]:
-        raise TargetError(f"{fixed[0]} is fixed, so it has no distribution to plot.")
-    labels = [label for name in chosen for label in known.layout.labels[known.rows(name)[0]]]
-    return [*dict.fromkeys(labels)] or known.layout.labels
 
 
 def _with_titles(posterior: Posterior, overlay: Any) -> list[tuple[str, Any]]:
@@ -235,12 +224,13 @@ def _limits(marginals: list[Marginal]) -> tuple[float, float]:
     return first - margin, last + margin
 
 
-def _title(label: str, marginal: Marginal) -> str:
+def _title(label: str, marginal: Marginal, letters: int) -> str:
     low, median, high = (
-        rounded(value, marginal.high - marginal.low)[0]
+        rounded(value, (marginal.high - marginal.low) / 4)[0]
         for value in (marginal.low, marginal.median, marginal.high)
     )
-    return f"{textwrap.fill(label, 22)}\n{median} ({low}, {high})"
+    gap = " " if len(low + median + high) + 5 <= letters else "\n"
+    return f"{textwrap.fill(label, letters)}\n{median}{gap}({low}, {high})"
 
 
 def _draw_marginal(axes: Any, marginal: Marginal, limits: tuple[float, float], order: int) -> None:
@@ -277,13 +267,16 @@ def _draw_pair(
     spread = np.cov(rows, columns, aweights=share.ravel(), bias=True) + np.eye(2) / 12
     ridge = math.sqrt(1 - spread[0, 1] ** 2 / (spread[0, 0] * spread[1, 1]))
     scales = np.array([both[1][0].scale / y_width, both[0][0].scale / x_width])
-    bandwidths = np.clip(ridge * scales * cloud.effective ** (-1 / 6), 0.9, PAIR_BINS / 8)
-    density = ndimage.gaussian_filter(masses, bandwidths)
-    heights = np.sort(density, axis=None)[::-1]
-    held = np.searchsorted(np.cumsum(heights), np.minimum([mass, 0.5], 0.995 * heights.sum()))
-    levels = np.unique(heights[held]) * (1 - 1e-9)
-    if not order:
-        shades = [(_colour(0), alpha) for alpha in (0.25, 0.55)[-len(levels) :]]
-        axes.contourf(across, up, density, [*levels, heights[0]], colors=shades)
-    elif density.min() < levels[-1]:
-        axes.contour(across, up, density, levels, colors=_colour(order), linewidths=1.1)
+    bandwidths = ridge * scales * cloud.effective ** (-1 / 6)
+    # Points are sparse out at the outer contour, so it takes more smoothing than the inner one.
+    for held, smoothing, alpha in ((mass, 1.6, 0.25), (mass / 2, 1.0, 0.4)):
+        widths = smoothing * np.clip(bandwidths, 0.9, PAIR_BINS / 12)
+        density = ndimage.gaussian_filter(masses, widths)
+        # The level is set by the points' own mass, so that smoothing does not inflate the region.
+        ranked = np.argsort(density, axis=None)[::-1]
+        last = np.searchsorted(np.cumsum(masses.flat[ranked]), min(held, 0.999 * masses.sum()))
+        level, top = density.flat[ranked[last]] * (1 - 1e-9), density.max()
+        if not order:
+            axes.contourf(across, up, density, [level, top], colors=_colour(0), alpha=alpha)
+        elif density.min() < level:
+            axes.contour(across, up, density, [level], colors=_colour(order), linewidths=1.1)

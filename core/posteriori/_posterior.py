@@ -19,6 +19,7 @@ from posteriori._designs import Deterministic, Independent, Replicated
 from posteriori._errors import TargetError, import_extra
 from posteriori._estimates import (
     as_count,
+    as_mass,
     as_shares,
     is_indicator,
     quantiles,
@@ -26,8 +27,9 @@ from posteriori._estimates import (
 )
 from posteriori._expectations import log_mean, mean_and_sd, named_moments, with_derived
 from posteriori._exports import to_arviz
+from posteriori._priors import Priors
 from posteriori._protocols import Target
-from posteriori._quantities import Names, Quantity
+from posteriori._quantities import Names, Quantity, Selection
 from posteriori._results import Diagnostic, Estimate, as_diagnostics
 from posteriori._sheets import Filling, Sheet
 from posteriori._shortest import shortest_intervals
@@ -72,7 +74,7 @@ class Posterior:
     derived: Array | None = None
     log_priors: Array | None = None
     fill: Filling | None = None
-    priors: Any = None
+    priors: Priors | None = None
     prior_records: Mapping[str, PriorRecord] | None = None
     proper: bool = True
     normalised: bool = False
@@ -88,7 +90,8 @@ class Posterior:
 
     @classmethod
     def _built(cls, target: Target, kept: Weighed, evidence: bool, **fields: Any) -> Posterior:
-        priors = getattr(target, "priors", None)
+        declared = getattr(target, "priors", None)
+        priors = declared if isinstance(declared, Priors) else None
         return cls(
             cloud=kept.cloud,
             points=kept.points,
@@ -240,7 +243,11 @@ class Posterior:
 
     def check(self, tol: float) -> list[Diagnostic]:
         """Doubts about the weights that matter at this accuracy."""
-        return check_weights(self.cloud, self.names.layout.labels[: self.names.parameters], tol)
+        cloud, labels, constants = self.cloud, self.names.fitted.labels, self.names.constants
+        if constants:
+            cloud = attrs.evolve(cloud, table=np.delete(cloud.table, constants, axis=0))
+            labels = [label for row, label in enumerate(labels) if row not in constants]
+        return check_weights(cloud, labels, tol)
 
     @functools.cached_property
     def _moments(self) -> tuple[Array, ...]:
@@ -266,9 +273,9 @@ class Posterior:
 
     def cov(self) -> Estimate:
         """The covariance matrix of the flattened parameters, in their declared order."""
-        return Estimate(
-            *self.cloud.covariance(self.names.unwrapped(self.cloud.table, self.weights))
-        )
+        table = self.names.unwrapped(self.cloud.table, self.weights)
+        with np.errstate(divide="ignore"):  # A constant entry has no scale to divide by.
+            return Estimate(*self.cloud.covariance(table))
 
     def quantile(self, q: Quantity, level: ArrayLike, *, vectorized: bool = False) -> Estimate:
         """A quantity's quantile. Several levels add a leading axis."""
@@ -292,7 +299,7 @@ class Posterior:
 
         It is always one interval, so between separate peaks it takes in the valley.
         """
-        share = float(as_shares("The mass", mass))
+        share = as_mass(mass)
         table, shape = self.names.look_up(q, self.filled, vectorized)
         ends = shaped(shortest_intervals(self.continuum, table, share), (2, *shape))
         return ends[0], ends[1]
@@ -369,20 +376,18 @@ class Posterior:
 
         return reweighted(self, priors, tol)
 
-    def summary(self, levels: ArrayLike = LEVELS, *, hdi: float | None = None) -> Summary:
-        """The mean, sd and quantiles of every parameter and derived quantity.
+    def summary(
+        self, names: Selection = None, *, levels: ArrayLike = LEVELS, hdi: float | None = None
+    ) -> Summary:
+        """The mean, sd and quantiles of these names, by default all, derived ones included.
 
         `hdi` adds the ends of the highest-density interval with that mass.
         """
-        return self._summary if levels is LEVELS and hdi is None else summarize(self, levels, hdi)
-
-    @functools.cached_property
-    def _summary(self) -> Summary:
-        return summarize(self, LEVELS, None)
+        return summarize(self, self.names.selected(names), levels, hdi)
 
     def plot(
         self,
-        names: str | Sequence[str] | None = None,
+        names: Selection = None,
         *,
         overlay: Any = None,
         mass: float = 0.95,
@@ -398,13 +403,13 @@ class Posterior:
             Another Posterior or an Approximation to draw in outline, a list of them, or a dict of
             them by their labels in the legend.
         mass
-            The mass of the intervals and of the outer contours. The inner ones hold half.
+            The mass of the intervals and of the outer contours. The inner ones hold half as much.
         pairs
             Whether to show pairs. The default is to do so for up to 12 entries.
         """
         from posteriori._plots import plot
 
-        return plot(self, names, overlay, float(as_shares("The mass", mass)), pairs)
+        return plot(self, names, overlay, as_mass(mass), pairs)
 
     def plot_diagnostics(self) -> Figure:
         """A Matplotlib figure of the verdict, the errors against `tol`, and the weights."""

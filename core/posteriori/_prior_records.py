@@ -127,6 +127,8 @@ class Probe:
             return False
         partners = np.roll(draws, PROBES // 2, axis=0)
         lower_end = np.minimum(self._heights, np.roll(self._heights, PROBES // 2))
+        # Two draws that both lie at poles have a valley between them that is no gap.
+        lower_end = np.minimum(lower_end, np.median(self._heights))
         gaps = self._log_density((draws + partners) / 2) < lower_end - GAP_DEPTH
         beyond = draws + (draws - partners) / 8
         inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -25,6 +25,7 @@ WEIGHTLESS = 1e-16
 MOST_POLE_SEARCHES = 64
 
 Quantity = str | Function
+Selection = str | Iterable[str] | None
 Rows = tuple[Array, tuple[int, ...]]
 
 
@@ -92,6 +93,24 @@ class Names:
                 at = self.layout.labels.index(label)
                 return slice(at, at + 1), ()
         raise self.unknown(name)
+
+    def selected(self, names: Selection) -> list[int]:
+        """The rows of some names or entries, or of all."""
+        everything = range(self.layout.size)
+        chosen = [*names] if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        if names is None or not chosen:
+            return [*everything]
+        rows: list[int] = []
+        for name in chosen:
+            if not isinstance(name, str):
+                raise TargetError(
+                    f"Expected names, but got a {type(name).__name__}. Give functions a name with "
+                    "derive, and options such as levels= and overlay= by keyword."
+                )
+            if name in self.fixed:
+                raise TargetError(f"{name} is fixed, so it has no distribution to show.")
+            rows += everything[self.rows(name)[0]]
+        return [*dict.fromkeys(rows)]
 
     def unwrapped(self, table: Array, weights: Array) -> Array:
         """The table with each angle cut opposite its mean direction, if it has a clear one."""

@@ -12,7 +12,8 @@ from posteriori._cloud import Cloud, weigh
 from posteriori._types import Array
 
 FILLED_POINTS = 8192
-# Past this many points for each draw, a few repeated draws cost less than avoiding them.
+# A few heavy points in the tails may be drawn twice. Avoiding that takes several times the points.
+REPEATS = 0.004
 MOST_POINTS_PER_DRAW = 8
 
 
@@ -85,11 +86,14 @@ class Filling:
         return self._sheet
 
     def for_draws(self, n: int, rng: np.random.Generator) -> Sheet:
-        """A sheet from which `n` draws can be taken without repeats, if one can be had."""
-        largest = self.sheet.cloud.weights.max()
-        if self.make is None or n * largest <= 1:
+        """A sheet from which `n` draws can be taken with hardly a repeat, if one can be had."""
+        weights = self.sheet.cloud.weights
+        if self.make is None or np.maximum(weights - 1 / n, 0).sum() <= REPEATS:
             return self.sheet
-        return self.make(int(min(1.1 * largest * FILLED_POINTS, MOST_POINTS_PER_DRAW) * n), rng)
+        ranked = np.sort(weights)[::-1]
+        excess = np.cumsum(ranked) - ranked * np.arange(1, len(ranked) + 1)
+        heavy = ranked[np.searchsorted(excess, REPEATS / 2) - 1]
+        return self.make(int(min(1.1 * heavy * FILLED_POINTS, MOST_POINTS_PER_DRAW) * n), rng)
 
     def enlarged(self, factor: int) -> Filling:
         """A filling with that many times the points."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from posteriori._cloud import EPSILON, Cloud, Pair
+from posteriori._cloud import BLOCK, EPSILON, Cloud, Pair
 from posteriori._estimates import HUGE, unclipped
 from posteriori._types import Array
 
@@ -56,11 +56,15 @@ def _difference_errors(cloud: Cloud, row: Array, ends: Array, below: Array, best
     It comes from the points that the two ends pass over, each in proportion to how far an end
     moves for a unit of mass there.
     """
-    errors, (low, high) = np.zeros(len(ends)), ends[best]
-    passed_low, passed_high = row <= low, row <= high
-    for i in np.flatnonzero(below != below[best]):
-        low_rate, high_rate = (ends[i] - ends[best]) / (below[i] - below[best])
-        influence = high_rate * ((row <= ends[i, 1]) != passed_high)
-        influence -= low_rate * ((row <= ends[i, 0]) != passed_low)
-        errors[i] = cloud.moments(influence[None])[1][0]
-    return errors
+    with_best = row <= ends[best, :, None]
+    steps = below - below[best]
+    rates = np.nan_to_num((ends - ends[best]) / steps[:, None])
+    errors, size = [], max(1, BLOCK // len(row))
+    for at in range(0, len(ends), size):
+        passed = (row <= ends[at : at + size, :, None]) != with_best
+        influence = (
+            passed[:, 1] * rates[at : at + size, 1:] - passed[:, 0] * rates[at : at + size, :1]
+        )
+        influence -= (influence @ cloud.weights)[:, None]
+        errors.append(cloud.design.error(cloud.weights, influence))
+    return np.asarray(np.nan_to_num(np.concatenate(errors)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from posteriori._cloud import EPSILON
 from posteriori._errors import import_extra
-from posteriori._estimates import as_shares, quantiles
+from posteriori._estimates import as_mass, as_shares, quantiles
 from posteriori._results import Estimate, rounded
 from posteriori._shortest import shortest_intervals
 
@@ -36,10 +36,10 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Summary:
+class Summary(Mapping[str, dict[str, Estimate]]):
     """Estimates by column, one entry for each label, between a verdict and a footer.
 
-    `summary["beta"]["mean"]` is one Estimate.
+    `summary["beta"]["mean"]` is an Estimate; for an array's name, of its flattened entries.
     """
 
     verdict: list[str]
@@ -47,13 +47,19 @@ class Summary:
     columns: dict[str, Estimate]
     footer: list[str]
 
-    def __getitem__(self, label: str) -> dict[str, Estimate]:
-        if label not in self.labels:
-            raise KeyError(label)
-        return {title: column[self.labels.index(label)] for title, column in self.columns.items()}
+    def __getitem__(self, name: str) -> dict[str, Estimate]:
+        rows: Any = [i for i, label in enumerate(self.labels) if label.startswith(f"{name}[")]
+        if name in self.labels:
+            rows = self.labels.index(name)
+        elif not rows:
+            raise KeyError(name)
+        return {title: column[rows] for title, column in self.columns.items()}
 
-    def __contains__(self, label: object) -> bool:
-        return label in self.labels
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     def to_pandas(self) -> Any:
         """A pandas frame with a row for each label, and each column followed by its error."""
@@ -128,24 +134,22 @@ def verdict(posterior: Posterior) -> list[str]:
     return [line, *(f"  {diagnostic}" for diagnostic in posterior.diagnostics)]
 
 
-def summarize(posterior: Posterior, levels: ArrayLike, hdi: float | None) -> Summary:
-    """The table of a Posterior."""
-    shares, names, cloud = (
-        as_shares("A level", levels).ravel(),
-        posterior.names,
-        posterior.continuum,
-    )
+def summarize(
+    posterior: Posterior, rows: list[int], levels: ArrayLike, hdi: float | None
+) -> Summary:
+    """The table of some rows of a Posterior."""
+    shares, names = as_shares("A level", levels).ravel(), posterior.names
+    cloud = posterior.continuum
     table = names.unwrapped(posterior.filled.table, cloud.weights)
-    mean, mean_error, sd, sd_error = posterior.named_moments
+    table = table if rows == [*range(len(table))] else table[rows]
+    mean, mean_error, sd, sd_error = posterior.named_moments[:, rows]
     columns = {"mean": Estimate(mean, mean_error), "sd": Estimate(sd, sd_error)}
     if len(shares):
         found = Estimate(*quantiles(cloud, table, shares))
         columns |= {f"{100 * share:g}%": found[:, i] for i, share in enumerate(shares)}
     if hdi is not None:
-        ends = Estimate(*shortest_intervals(cloud, table, float(as_shares("The mass", hdi))))
+        ends = Estimate(*shortest_intervals(cloud, table, as_mass(hdi)))
         columns |= {"hdi low": ends[0], "hdi high": ends[1]}
-    for column in columns.values():
-        column.error[names.constants] = 0
     footer = []
     if posterior.log_evidence:
         footer.append(f"log evidence {posterior.log_evidence}")
@@ -154,4 +158,4 @@ def summarize(posterior: Posterior, levels: ArrayLike, hdi: float | None) -> Sum
         footer.append(
             f"{UNKNOWN} marks a moment of too heavy a tail, or a quantile beyond the points."
         )
-    return Summary(verdict(posterior), names.layout.labels, columns, footer)
+    return Summary(verdict(posterior), [names.layout.labels[row] for row in rows], columns, footer)

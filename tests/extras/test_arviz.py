@@ -20,7 +20,8 @@ def test_names_shapes_and_facts():
     assert np.array_equal(data.posterior["first"].values, data.posterior["x"].values[..., 0])
     assert stats.kstest(data.posterior["first"].values[0], "norm").statistic < 0.03
     assert data.posterior.attrs["log_evidence"] == post.log_evidence.value
-    assert all(type(value) in {str, int, float} for value in data.posterior.attrs.values())
+    # These would break to_netcdf.
+    assert not any(isinstance(v, dict | bool | None) for v in data.posterior.attrs.values())
     assert post.to_arviz(100).posterior["x"].shape == (1, 100, 2)
 
 
