@@ -18,9 +18,9 @@ from posteriori._multivariate import same_support
 from posteriori._space import describe
 from posteriori._supports import Circular, Interval, Support
 from posteriori._types import Array, Function, Values
-from posteriori._univariate import Classic, Entrywise, Prior, ends_of, placed
+from posteriori._univariate import Classic, Entrywise, Prior, ends_of, placed, row_sums
 
-TRIAL_LEVELS = np.array([0.01, 0.35, 0.7, 0.99])
+TRIAL_LEVELS = np.array([0.01, 0.6, 0.99])
 EXTREMES = np.array([-1e30, 1e30])
 ROUNDING = 1e-14
 
@@ -160,17 +160,17 @@ class Conditional:
         for axis in (0, -1):
             self._axis = axis
             try:
-                found = self.log_density(drawn[rows], batch)[:-2]
+                made = self.function(**(named := self._laid_out(batch)), **self.fixed)
+                found = row_sums(self._applied(as_prior(made), "log_densities", drawn[rows]))[:-2]
             except Exception:  # It works at single points, so it is only not written for batches.
                 continue
             if np.isfinite(found).all() and np.allclose(found, expected[rows[:-2]], 1e-11, 1e-11):
-                self._learn_template(self._laid_out(batch), len(rows))
+                self._learn_template(made, named, len(rows))
                 return
         self._axis = None
 
-    def _learn_template(self, named: Values, count: int) -> None:
+    def _learn_template(self, frozen: Any, named: Values, count: int) -> None:
         """If the function only passes its arguments on to SciPy, it need not be called again."""
-        frozen = self.function(**named, **self.fixed)
         if "rv_continuous_frozen" in scipy_classes(frozen):
             names = {id(value): name for name, value in named.items()}
             slots = [names.get(id(argument), argument) for argument in frozen_arguments(frozen)]
@@ -188,14 +188,16 @@ class Conditional:
             )
         return laid
 
-    def _together(self, values: Values, at: Array, method: str) -> Array:
-        """A method of the whole batch's distribution, applied to `at`, `(n, *shape)`."""
-        named, last = self._laid_out(values), self._axis == -1
-        if self._template:
-            family, slots = self._template
-            batch: Prior = Classic(family, [named[s] if isinstance(s, str) else s for s in slots])
-        else:
-            batch = as_prior(self.function(**named, **self.fixed))
+    def _for_batch(self, values: Values) -> Prior:
+        named = self._laid_out(values)
+        if not self._template:
+            return as_prior(self.function(**named, **self.fixed))
+        family, slots = self._template
+        return Classic(family, [named[slot] if isinstance(slot, str) else slot for slot in slots])
+
+    def _applied(self, batch: Prior, method: str, at: Array) -> Array:
+        """A method of a whole batch's distribution, applied to `at`, `(n, *shape)`."""
+        last = self._axis == -1
         at = np.moveaxis(at, 0, -1) if last else at
         if (
             not isinstance(batch, Entrywise)
@@ -220,8 +222,7 @@ class Conditional:
         """The log density of a batch `own`, given the parents in `values`; NaN if undefined."""
         if self._axis is None:
             return self._one_by_one(values, own, "log_density", np.full(len(own), np.nan))
-        terms = self._together(values, own, "log_densities")
-        return np.asarray(terms.sum(tuple(range(1, terms.ndim))))
+        return row_sums(self._applied(self._for_batch(values), "log_densities", own))
 
     def from_unit_cube(self, uniform: Array, values: Values) -> Array:
         """Uniform points `(n, dim)` as draws, given the parents in `values`."""
@@ -229,7 +230,7 @@ class Conditional:
         if self._axis is None:
             drawn = self._one_by_one(values, uniform, "from_unit_cube", np.full(shape, np.nan))
         else:
-            drawn = self._together(values, uniform.reshape(shape), "draw")
+            drawn = self._applied(self._for_batch(values), "draw", uniform.reshape(shape))
         return placed(drawn, self.support)
 
 

@@ -37,6 +37,11 @@ class Prior(abc.ABC):
         """Uniform points `(n, dim)` as draws `(n, *shape)`, by a map that need not be smooth."""
 
 
+def row_sums(terms: Array) -> Array:
+    """`(n, *shape)` summed to `(n,)`."""
+    return terms.sum(tuple(range(1, terms.ndim))) if terms.ndim > 1 else terms
+
+
 def ends_of(support: Interval) -> tuple[Array, Array]:
     """An interval's bounds, in the shape of its values."""
     return support.lower.reshape(support.shape), support.upper.reshape(support.shape)
@@ -95,8 +100,7 @@ class Entrywise(Prior):
         )
 
     def log_density(self, values: Array) -> Array:
-        terms = self.log_densities(values)
-        return terms.sum(tuple(range(1, terms.ndim))) if terms.ndim > 1 else terms
+        return row_sums(self.log_densities(values))
 
     def from_unit_cube(self, uniform: Array) -> Array:
         return placed(self.draw(uniform.reshape(len(uniform), *self.shape)), self.support)
