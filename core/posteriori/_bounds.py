@@ -131,7 +131,7 @@ def root_on_bounds(
     """
     space, origin = target.space, target.space.natural(point[None])[0]
     inward = []
-    for axis in map(int, np.flatnonzero(~found.axes.any(0))):
+    for axis in map(int, np.flatnonzero(found.held)):
         points = _along(point, axis, np.sign(point[axis]) * RUNGS[RUNGS <= FAR][::-1])
         near = np.cumprod(target.log_density(points) > value - 0.5).sum()
         inward.append(space.natural(points[max(near - 1, 0)][None])[0] - origin)

@@ -53,6 +53,11 @@ class Curvature:
         return self.axes.T
 
     @property
+    def held(self) -> Array:
+        """Which coordinates no axis moves, as when they rest on a bound."""
+        return np.asarray(~self.axes.any(0))
+
+    @property
     def gain(self) -> float:
         """The rise that a Newton step along the axes of positive information promises."""
         return float(np.square(self.slope[self.information > 0]).sum() / 2)
@@ -115,8 +120,8 @@ def _roughness_filter() -> tuple[Array, Array]:
 def find_axes(target: Target, point: Array, value: float) -> Array:
     """A diagonal matrix of each free coordinate's own scale at a point: about one conditional sd.
 
-    It searches for the step whose second difference is 1, or up to `1e-6 |value|` on a steep
-    slope, and stops short of cliffs. A coordinate with no curvature gets the step over which the density changes that much.
+    It searches for the step whose second difference is 1, or up to `1e-6 |value|` on a steep slope,
+    and stops short of cliffs.
     """
     dim, noise = len(point), precision(target) * abs(value)
     least, most = _unit(0, noise), _unit(value, noise)
@@ -137,8 +142,8 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
             guess = step * np.clip(np.nan_to_num(size, nan=np.inf) ** -0.5, 1e-3, 1e3)
             bracketed = (guess > 1.5 * short[todo]) & (guess < long[todo] / 1.5)
             middle = np.sqrt(short[todo] * long[todo])
-        better = off < miss[todo]
-        best[todo[better]], miss[todo[better]] = (step / np.sqrt(goal))[better], off[better]
+        better, scale = off < miss[todo], step / np.sqrt(goal * np.where(off < 2.5, size, 1))
+        best[todo[better]], miss[todo[better]] = scale[better], off[better]
         steps[todo] = np.where(bracketed | ~np.isfinite(middle) | (middle == 0), guess, middle)
         todo = todo[~(off < 2.5) & (long[todo] > 3 * short[todo])]
         if not len(todo):
@@ -331,8 +336,10 @@ def curvature(
         if done:
             break
         noise = max(noise, rounding_noise(target, point, value, axes))
-    found = Curvature(axes, slope, np.sign(information) * known, known, noise)
+    found = Curvature(axes, slope, np.sign(information) * known, error < 0.05 * size, noise)
     # As in Kantorovich's theorem: a small gradient shows a mode only if the curvature is steady.
     reach = max(1e-5, min(0.1, 30 * math.sqrt(found.gain)), 5 * math.sqrt(noise))
     fall = -rises(target, point, value, reach * np.stack([axes, -axes])).sum(0) / reach**2
-    return attrs.evolve(found, regular=(found.information > 0) & (fall > 0.5) & (fall < 2))
+    return attrs.evolve(
+        found, regular=found.regular & (fall > 0.5) & (fall < 2) & (information > 0)
+    )

@@ -70,7 +70,7 @@ def _probes(target: Metered) -> Iterator[_Probe]:
 
 
 def _slopes(target: Metered, probe: _Probe, point: Array, step: float) -> tuple[Array, Array]:
-    """The gradient along the axes by extrapolated differences, and a generous bound on its error."""
+    """The gradient along the axes by differences, and a generous bound on its error."""
     value = probe.value if point is probe.point else float(target.log_density(point[None])[0])
     steps = step * np.array([1, 0.5])
     (coarse, fine), second = quotients(target, point, value, probe.axes, steps, cross=False)
@@ -84,7 +84,7 @@ def _compare_gradient(
     derivative: FreeDerivative, target: Metered, probe: _Probe, shrink: float
 ) -> tuple[Array, Array, Array]:
     step = shrink * difference_step(probe.value, probe.noise)
-    # Neither one row nor as many as there are entries, so that a missing or swapped batch axis shows.
+    # Neither one row nor one for each entry, so that a missing or swapped batch axis shows.
     count = (3 + (target.space.layout.size == 3)) if derivative.kernel.vectorized else 1
     given = derivative(np.tile(probe.point, (count, 1)))[0]
     return probe.axes @ given, *_slopes(target, probe, probe.point, step)

@@ -73,7 +73,7 @@ class FreeGradient(FreeDerivative):
 
 
 class FreeHessian(FreeDerivative):
-    """The Hessian of a Model's log density. Where a support's map bends, it needs a gradient too."""
+    """The Hessian of a Model's log density. A support whose map bends needs a gradient too."""
 
     def __init__(self, model: Model, kernel: HessianKernel, slope: GradientKernel | None) -> None:
         super().__init__(model, kernel)
@@ -116,4 +116,7 @@ def free_derivatives(
     space, vectorized = model.space, model.kernel.vectorized
     slope = None if gradient is None else GradientKernel(gradient, space, vectorized, "gradient")
     bend = None if hessian is None else HessianKernel(hessian, space, vectorized, "Hessian")
-    return slope and FreeGradient(model, slope), bend and FreeHessian(model, bend, slope)
+    return (
+        FreeGradient(model, slope) if slope else None,
+        FreeHessian(model, bend, slope) if bend else None,
+    )

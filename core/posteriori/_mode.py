@@ -125,7 +125,7 @@ def find_mode(
         diagnostics = (
             Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),
         )
-    held = ~mode.curvature.axes.any(0) if mode.curvature else np.zeros(space.dim, dtype=bool)
+    held = mode.curvature.held if mode.curvature else np.zeros(space.dim, dtype=bool)
     return attrs.evolve(
         mode,
         diagnostics=diagnostics,

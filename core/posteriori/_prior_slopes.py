@@ -78,4 +78,4 @@ class PriorSlopes:
         ends = points[:, None] + np.stack([steps, -steps]) * np.eye(dim)
         up, down = self.gradient(ends.reshape(-1, dim)).reshape(2, count, dim, dim)
         found = (up - down) / (2 * steps)
-        return np.asarray(found + found.transpose(0, 2, 1)) / 2
+        return np.asarray((found + found.transpose(0, 2, 1)) / 2)

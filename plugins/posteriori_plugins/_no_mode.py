@@ -17,7 +17,7 @@ def names(space: po.Space, direction: po.Array, axes: po.Array) -> str:
     share = np.zeros(space.dim)
     share[moved] = np.abs(direction[moved]) * np.abs(np.linalg.pinv(axes[:, moved], 0)).max(1)
     chief = [space.labels[i] for i in np.argsort(-share)[:5] if share[i] >= 0.05 * share.max()]
-    return " and ".join(dict.fromkeys(chief))
+    return " and ".join(sorted(set(chief), key=space.labels.index))
 
 
 def _profiles(state: Ascent, axes: po.Array) -> po.Array:
@@ -44,7 +44,7 @@ def escape(state: Ascent, found: po.Curvature) -> bool:
     if state.best_of(steps, slack=-1e-11 - 2 * found.noise) is None:
         return False
     if not found.regular.all():
-        state.axes = po.find_axes(state.target, state.point, state.value)[found.axes.any(0)]
+        state.axes = po.find_axes(state.target, state.point, state.value)[~found.held]
     return True
 
 
@@ -58,7 +58,8 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
         changed = np.abs(rise) > 1e3 * visible
         first = rise[[0, 1], changed.argmax(1)] * changed.any(1)
         falls = np.isfinite(first) & (first < 0)
-        if falls.any() and (first == -np.inf).any():
+        sloping = (np.isfinite(rise) & (rise < -visible)).any(1)
+        if ((first == -np.inf) & sloping[::-1]).any():
             return po.Diagnostic(
                 f"The density is highest at an edge in {moved}, past which it is zero or NaN: "
                 f"{where}.",
@@ -89,7 +90,7 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
             return po.Diagnostic(
                 f"The density may still rise along {moved} at {where}, which is no mode.",
                 "Check that the posterior is proper and the density smooth, or try another start=.",
-                code="saddle" if found.information[axis] < 0 else "no_mode",
+                code="no_mode",
             )
     return too_rough(found)
 

@@ -10,15 +10,15 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins import _no_mode
 from posteriori_plugins._ascent import FEW_AXES, Ascent
-from posteriori_plugins._scan import scan
+from posteriori_plugins._scan import remaining, scan
 
 # Takes a few steps, and says whether it then has nothing more to gain.
 Leg = Callable[[Ascent], bool]
 
 # The boldness of each path, and its first room in sds.
-PATHS = ((1.0, 3.0), (0.3, 0.3), (3.0, 1e3))
+PATHS = ((1.0, 3.0), (0.3, 0.3), (3.0, 1e3), (0.6, 30.0), (1.5, 1.0))
 SHORT_CLIMB = 2
-CONFIRMATIONS = 12
+RIVALS, MOST_MODES = 33, 6
 FINAL = {"budget", "iterations", "unbounded"}
 
 
@@ -29,11 +29,40 @@ def climb(
     leg: Leg,
     max_iterations: int,
 ) -> po.Mode:
-    """Climb from the start, or else from the best points of a scan.
+    """Climb from the start, or else to the highest mode whose basin a scan has touched."""
+    points, values = (found[:RIVALS] for found in _starts(target, rng, start))
+    modes = [_by_paths(target, points, values, leg, max_iterations)]
+    # A scan's best point may lie under a lower peak than its next best do.
+    while len(points) > 1 and modes[-1].converged and len(modes) < MOST_MODES:
+        # Far enough down, even the way to a lone peak has its dips.
+        near = 1 + np.flatnonzero(values[1:] > modes[0].log_density - 20 * (2 + len(points.T)))
+        points, values = points[near], values[near]
+        if not 0 < 2 * len(points) <= remaining(target):
+            break
+        apart = _across_a_valley(target, points, values, modes[-1])
+        if not len(points := points[apart]):
+            break
+        values = values[apart]
+        rival = _by_paths(target, points[:1], values[:1], leg, max_iterations)
+        if not rival.converged or any(abs(rival.log_density - m.log_density) < 1e-6 for m in modes):
+            break
+        modes.append(rival)
+    return max(modes, key=lambda mode: mode.log_density)
 
-    A climb that fails, or is long enough to have strayed, is checked by another path.
-    """
-    points, values = _starts(target, rng, start)
+
+def _across_a_valley(
+    target: po.Target, points: po.Array, values: po.Array, mode: po.Mode
+) -> po.Array:
+    """For each point, whether the straight way to the mode leads downhill."""
+    between = points + np.array([0.3, 0.6])[:, None, None] * (mode.point - points)
+    heights = target.log_density(between.reshape(-1, len(mode.point))).reshape(2, -1)
+    return np.asarray((np.diff(heights, axis=0, prepend=values[None]) < -0.5).any(0))
+
+
+def _by_paths(
+    target: po.Target, points: po.Array, values: po.Array, leg: Leg, max_iterations: int
+) -> po.Mode:
+    """A climb that fails, or is long enough to have strayed, is checked by another path."""
     best = None
     for path, (boldness, room) in enumerate(PATHS):
         at = min(path, len(points) - 1)
@@ -55,7 +84,12 @@ def climb(
         if best is None or (_is_regular(mode) if agreed else mode.log_density > best.log_density):
             best = mode
         easy = not (path or _strayed(state))
-        if mode.diagnostics[0].code in FINAL if mode.diagnostics else easy or agreed:
+        if mode.converged and (easy or agreed):
+            break
+        # Three failures are enough, unless another path shows that there is a mode to improve on.
+        if not mode.converged and (
+            mode.diagnostics[0].code in FINAL or (path >= 2 and not best.converged)
+        ):
             break
     assert best is not None
     return best
@@ -117,7 +151,10 @@ def _ascend(state: Ascent, leg: Leg) -> None:
         finished = not len(state.axes) or leg(state)
         outward = np.abs(state.point) - np.abs(before)
         drifting = (outward > 3) & (np.abs(state.point) > 5)
-        if _slide(state, state.held | drifting if finished else drifting):
+        if finished:
+            # Near a bound, the sd of a log or a logit becomes huge.
+            drifting |= state.held | (np.abs(state.axes).max(0, initial=0) > 10)
+        if _slide(state, drifting):
             state.iterations_left -= 1
         elif finished:
             return
@@ -136,18 +173,20 @@ def _polish(state: Ascent, found: po.Curvature) -> bool:
 
 
 def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
-    polishing = False
-    for attempts_left in range(CONFIRMATIONS, -1, -1):
-        if not polishing:
+    dim, polished = len(state.point), False
+    for attempts_left in range(20 if dim <= FEW_AXES else 8, -1, -1):
+        if not polished:
             _ascend(state, leg)
         if state.runaway:
             return _stopped(state, _no_mode.unbounded(state))
         found = po.curvature(state.target, state.point, state.value, state.axes)
         state.axes, state.roughness = found.axes, found.noise
-        regular, rounding, polishing = found.regular.all(), 4 * found.noise, False
-        # A long climb suggests a curved valley, where the information changes within 1e-4 sd.
-        fussy = _strayed(state) and attempts_left > CONFIRMATIONS / 2 and rounding < 1e-7
-        if regular and found.gain < (1e-13 if fussy else 1e-10 + rounding):
+        regular, rounding, polished = found.regular.all(), 4 * found.noise, False
+        if regular and found.gain < 1e-10 + rounding:
+            # A long climb suggests a curved valley, where the information changes within 1e-4 sd.
+            fussy = _strayed(state) and attempts_left > 3 and rounding < 1e-7
+            if polished := fussy and _polish(state, found):
+                continue
             # The last Newton step is too small to change the curvature, or to see in the density.
             if found.gain > 1e-20 + found.noise**2:
                 state.best_of(found.slope[None], slack=rounding)
@@ -155,8 +194,8 @@ def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
         elif state.iterations_left <= 0:
             doubt = _no_mode.out_of_iterations()
         elif attempts_left and (
-            (not regular and _slide(state, np.ones(len(state.point), dtype=bool)))
-            or (polishing := _polish(state, found))
+            (not regular and _slide(state, np.ones(dim, dtype=bool)))
+            or (polished := _polish(state, found))
             or _no_mode.escape(state, found)
         ):
             continue

@@ -12,9 +12,7 @@ from posteriori_plugins.newton import Newton
 
 
 def _optimizer(given: po.Optimizer | str) -> po.Optimizer:
-    found: po.Optimizer = (
-        po.resolve(given, "optimizer") if not hasattr(given, "maximize") else given
-    )
+    found: po.Optimizer = po.resolve(given, "optimizer")
     return found
 
 
@@ -50,8 +48,8 @@ class Laplace:
         view = target if self.jacobian else po.WithoutJacobian(target)
         mode = self.optimizer.maximize(view, rng=rng)
         found = mode.curvature or po.curvature(view, mode.point)
-        if len(found.axes) < space.dim:
-            held = ", ".join(np.array(space.labels)[~found.axes.any(0)])
+        if found.held.any():
+            held = ", ".join(np.array(space.labels)[found.held])
             raise po.UnsupportedTarget(
                 f"The MAP of {held} is on a bound, where the textbook normal approximation does "
                 "not hold. Use Laplace() in free coordinates, or po.infer."
