@@ -16,7 +16,8 @@ from timing import print_table
 
 from posteriori.testing import checks
 
-SOUND = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "sound_methods.py"))
+SOURCE = Path(__file__).parents[1] / "tests" / "sound_methods.py"
+SOUND = {method.__name__: method for method in runpy.run_path(str(SOURCE))["SOUND"]}
 DEFAULT_METHODS = ["Plain", "Trapezoid", "Envelope", "HeavyLaplace", "importance", "newton"]
 
 

@@ -108,6 +108,13 @@ class ErrorsTooSmallByHalf(ScaledErrors):
     factor = 0.5
 
 
+@caught_by("errors_cover", effort=1)
+class ErrorsTooSmallOnOneRoute(ErrorsTooSmallByHalf):
+    def integrate(self, target, *, rng, stop):
+        route = super() if target.space.dim > 1 else Trapezoid()
+        return route.integrate(target, rng=rng, stop=stop)
+
+
 @caught_by("errors_not_inflated", effort=1)
 class ErrorsInflated(ScaledErrors):
     factor = 2
@@ -144,6 +151,13 @@ class Underflow(Plain):
 class IgnoredSeed(Plain):
     def integrate(self, target, *, rng, stop):
         return super().integrate(target, rng=np.random.default_rng(42), stop=stop)
+
+
+@caught_by("uses_its_seed")
+class IgnoredSeedOnOneRoute(IgnoredSeed):
+    def integrate(self, target, *, rng, stop):
+        route = super() if target.space.dim > 3 else po.resolve("grid", "integrator")
+        return route.integrate(target, rng=rng, stop=stop)
 
 
 @caught_by("reproduces_from_seed")

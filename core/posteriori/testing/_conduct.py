@@ -12,8 +12,10 @@ from posteriori.testing._trials import Run, Trial, fail
 
 
 def examples(trial: Trial) -> list[Run]:
-    """One trusted run for each of the first few families that the method serves."""
-    return list(itertools.islice(trial.trusted(), 6))
+    """The first few trusted runs, and the widest, for which a method may take another route."""
+    first = list(itertools.islice(trial.trusted(), 6))
+    widest = max(trial.trusted(trial.round), key=lambda run: run.case.space.dim)
+    return list(dict.fromkeys([*first, widest]))
 
 
 def fingerprint(trial: Trial, run: Run) -> Array:

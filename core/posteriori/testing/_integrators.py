@@ -6,6 +6,7 @@ tight one show a small bias, which then has to survive fresh seeds.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -68,12 +69,12 @@ def _scores(trial: Trial, run: Run) -> dict[str, Score]:
 
 @shared
 def _ignoring_seed(trial: Trial) -> list[Run]:
-    """The examples, not declared to be rules, that are the same under another seed."""
+    """Those of the first few runs not declared to be rules that are the same for another seed."""
+    random = (r for r in trial.trusted() if not isinstance(r.result.cloud.design, Deterministic))
     return [
         run
-        for run in examples(trial)
-        if not isinstance(run.result.cloud.design, Deterministic)
-        and same(fingerprint(trial, run), fingerprint(trial, trial.again(run, run.seed + 1)))
+        for run in itertools.islice(random, 6)
+        if same(fingerprint(trial, run), fingerprint(trial, trial.again(run, run.seed + 1)))
     ]
 
 
@@ -169,12 +170,14 @@ def _share_within(group: Group, errors: float) -> str:
 def errors_cover(trial: Trial) -> None:
     """Value ± 2 errors holds the truth about 95 times in 100, or more."""
 
-    def excess(run: Run, item: Score) -> float:
-        forgiven = abs(item.z) <= 2 and _is_rule(trial, run)
-        return (0 if forgiven else min(abs(item.z), 3) ** 2) - MOST_SQUARE
+    def excess(rule: bool, run: Run, item: Score) -> float | None:
+        if _is_rule(trial, run) != rule:
+            return None
+        return (0 if rule and abs(item.z) <= 2 else min(abs(item.z), 3) ** 2) - MOST_SQUARE
 
-    for kinds in (KINDS, *((kind,) for kind in KINDS)):
-        if group := _judge_mean(trial, kinds, excess, 1.0):
+    # Rules are judged apart, so that their wide margins cannot hide a random route's narrow ones.
+    for rule, kinds in itertools.product((False, True), (KINDS, *((kind,) for kind in KINDS))):
+        if group := _judge_mean(trial, kinds, functools.partial(excess, rule), 1.0):
             run, worst = max(
                 ((run, item) for run, scores in group for item in scores),
                 key=lambda pair: abs(pair[1].z),
@@ -258,7 +261,8 @@ def _movement(trial: Trial, plain: Run, shifted: Run) -> tuple[str, str] | None:
 
 def unmoved_by_a_constant(trial: Trial) -> None:
     """A constant in the log density moves the log evidence by as much, and nothing else."""
-    plain = examples(trial)
+    # The first runs have no constant, and a method that one breaks may not get as far as the rest.
+    plain = list(itertools.islice(trial.trusted(), 6))
     for constant in (-LARGEST_CONSTANT, LARGEST_CONSTANT):
         moved = []
         for run in plain:
@@ -299,7 +303,7 @@ def _stalls(trial: Trial, first: Run, rule: bool) -> Run | None:
 
 def improves_with_tol(trial: Trial) -> None:
     """Its errors are within each `tol` that it claims to meet, and fall when `tol` does."""
-    firsts = list(trial.trusted(trial.round))
+    firsts = list(trial.trusted())
     for run in firsts:
         for item in _scores(trial, run).values():
             allowed = run.options["tol"] * item.unit

@@ -14,8 +14,9 @@ from posteriori.testing._families import Normal
 from posteriori.testing._trials import Run, Trial, fail, shared
 
 RUNS, WORK = 54, 1e7
-# A stopping rule in absolute terms, as SciPy's are, loses this much on odd scales and constants.
-LEEWAY = 4
+# On odd scales and constants plain differences lose digits, so there the miss may be this many
+# times larger. At the default `tol` that is 0.01 of log density.
+LEEWAY = 30
 
 
 @shared
