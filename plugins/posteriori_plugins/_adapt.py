@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins import _frames
 from posteriori_plugins._blend import Blend, log_sum
+from posteriori_plugins._climb import Peak
+from posteriori_plugins._funnel import funnel
 from posteriori_plugins._replicates import Replicates, blend_source
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._settle import softmax
@@ -99,12 +102,23 @@ class Learner:
     ) -> None:
         self.target, self.rng, self.splits = target, rng, splits
         self.warps = warps and target.space.dim <= MOST_WARPED_DIM
-        self.blend = Blend.at_peaks(found)
+        # A rough peak's mass is only a guess, so it starts with enough points to be weighed.
+        shares = np.maximum(found.shares, [0 if peak.regular else 0.1 for peak in found.peaks])
+        kept = shares > 1e-7
+        starts = map(self._start, itertools.compress(found.peaks, kept))
+        self.blend = Blend(tuple(starts), shares[kept] / shares[kept].sum())
         self.trials: list[Trial] = []
         self._rough = not all(peak.regular for peak in found.peaks)
+        self._blind_rounds = 0
         self._block = max(256, 12 * target.space.dim, 64 * len(self.blend.warps)) * (
             1 + self._rough
         )
+
+    def _start(self, peak: Peak) -> Warp:
+        if self.warps and peak.neck and remaining(self.target) > 100 * self.target.space.dim:
+            with np.errstate(all="ignore"):
+                return funnel(self.target, peak.neck, peak.gaussian) or Warp(peak.gaussian)
+        return Warp(peak.gaussian)
 
     @property
     def spent(self) -> int:
@@ -139,6 +153,16 @@ class Learner:
         """The best of the latest proposals. Early, small trials flatter theirs."""
         return min(self.trials[-3:], key=lambda trial: trial.misfit)
 
+    def sees_the_tails(self, tol: float) -> bool:
+        """Whether the latest proposal follows the target out to where little mass is left.
+
+        The test also fires at tails that truly end, so it is eased each time that a refit fails it.
+        """
+        if self.trials[-1].blind_mass() < 0.4 * max(tol, 1e-3) * 2**self._blind_rounds:
+            return True
+        self._blind_rounds += 1
+        return False
+
     def drift(self) -> list[po.Diagnostic]:
         """Name the parameters, if any, along which each wider proposal kept finding more mass."""
         trials = [trial for trial in self.trials if trial.effective]
@@ -154,6 +178,10 @@ class Learner:
 
     def improve(self, misfit: float) -> None:
         """Fit the next proposal, aiming for about this misfit."""
+        if (
+            top := max(self.trials, key=lambda trial: trial.log_evidence)
+        ).log_evidence > self.trials[-1].log_evidence + 10:
+            self.blend = top.blend  # The last fit ran off to where there is nothing.
         pool, latest, dim = Pool.of(self.trials), self.trials[-1], self.target.space.dim
         rounds, close = len(self.trials), latest.efficiency > 0.25
         fit = functools.partial(fit_warp, iterations=6 if close else 24, goal=misfit / 30)
@@ -180,7 +208,7 @@ class Learner:
             if not warp.features:
                 return on_axes(warp, evidence)
             moved = _frames.standardised(warp.frame, evidence)
-            strayed = np.abs(warp.frame.whiten(moved.mean[None])).max() > 1.2
+            strayed = np.abs(warp.frame.whiten(moved.mean[None])).max() > 1.5 and not warp.pinned
             return fit(Warp(moved, turns=warp.turns) if strayed else warp, evidence)
 
         def affine(warp: Warp, evidence: Evidence) -> Warp:
@@ -191,7 +219,10 @@ class Learner:
 
         rivals = [refit(continued if self.warps else affine)]
         slow = rounds > 1 and latest.divergence > max(0.1, 0.4 * self.trials[-2].divergence)
-        if self.warps and (slow or (self._rough and rounds == 1)) and dim <= 3 * MOST_ROTATED_DIM:
+        # A rival would win on the bulk of a funnel, and lose its neck unseen.
+        if self.blend.warps[0].pinned and (rounds < 5 or latest.efficiency > 0.2):
+            slow = False
+        elif self.warps and (slow or (self._rough and rounds == 1)) and dim <= 3 * MOST_ROTATED_DIM:
             others = [uncorrelated, rotated, rotated, correlated][
                 :: 3 if dim > MOST_ROTATED_DIM else 1
             ]

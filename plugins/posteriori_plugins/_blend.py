@@ -1,4 +1,4 @@
-"""The proposal family: a mixture of warped normals, each with a heavy-tailed copy of itself."""
+"""The proposal family: a mixture of warped normals, each with heavy-tailed copies of itself."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._survey import Survey
 from posteriori_plugins._warp import Warp
 
-# One point in nine comes from the copy. A map cannot learn of the tails that it misses without it.
-WIDE_PART = 8
+# Each copy has a sixteenth of the normal's weight. Without them a map could not learn of the
+# tails that it misses.
+COPIES, WIDE_PART = 2, 16
+LEADING = 2
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
@@ -26,28 +27,34 @@ def log_sum(logs: Sequence[po.Array] | po.Array) -> po.Array:
     return np.asarray(top + np.log(np.exp(stack - top).sum(0) + 1e-300))
 
 
-def _heaviness(dim: int) -> float:
-    """The copy draws sinh(c z) / c. This c sends about one coordinate of each point far out."""
-    return float(min(1.0, 1.25 * dim**-0.25))
+def _copies(dim: int) -> list[tuple[int, float, float]]:
+    """For each copy, how many leading coordinates it turns into `a * sinh(c z) / c`, then c and a.
+
+    The first sends about one coordinate of each point far out. The second explores the coordinates
+    that drive the others, which follow them as usual, as they must down the neck of a funnel.
+    """
+    everywhere = dim, min(1.0, 1.25 * dim**-0.25), 1 + 0.6 / math.sqrt(dim)
+    return [everywhere, (min(dim, LEADING), 0.5, 1.7)]
 
 
-def widened(z: po.Array) -> po.Array:
-    """Standard normal points `(dim, n)` as points of the heavy-tailed copy."""
-    c = _heaviness(len(z))
-    return np.asarray(np.sinh(c * z) * ((1 + 0.6 / math.sqrt(len(z))) / c))
+def widened(z: po.Array, copy: int) -> po.Array:
+    """Standard normal points `(dim, n)`, changed in place to points of a heavy-tailed copy."""
+    count, c, a = _copies(len(z))[copy]
+    z[:count] = np.sinh(c * z[:count]) * (a / c)
+    return z
 
 
 def latent_log_densities(z: po.Array) -> tuple[po.Array, po.Array]:
-    """The log density of z `(dim, n)` under the normal, and under it mixed with its copy."""
-    dim = len(z)
-    c, inflation = _heaviness(dim), 1 + 0.6 / math.sqrt(dim)
-    sinh = z * (c / inflation)
-    inner = np.arcsinh(sinh)
-    plain = np.einsum("in,in->n", z, z) / -2 - dim * LOG_ROOT_2PI
-    wide = np.einsum("in,in->n", inner, inner) / (-2 * c * c)
-    wide -= np.log1p(np.square(sinh, out=sinh), out=sinh).sum(0) / 2
-    wide -= dim * (LOG_ROOT_2PI + math.log(inflation)) + math.log(WIDE_PART)
-    return plain, log_sum([plain, wide]) - math.log1p(1 / WIDE_PART)
+    """The log density of z `(dim, n)` under the normal, and under it mixed with its copies."""
+    squares = np.square(z)
+    plain = squares.sum(0) / -2 - len(z) * LOG_ROOT_2PI
+    logs = [plain]
+    for count, c, a in _copies(len(z)):
+        sinh = z[:count] * (c / a)
+        terms = np.square(np.arcsinh(sinh) / c) + np.log1p(np.square(sinh))
+        constant = len(z) * LOG_ROOT_2PI + count * math.log(a) + math.log(WIDE_PART)
+        logs.append((terms.sum(0) + squares[count:].sum(0)) / -2 - constant)
+    return plain, log_sum(logs) - math.log1p(COPIES / WIDE_PART)
 
 
 @attrs.frozen(eq=False)
@@ -56,17 +63,6 @@ class Blend:
 
     warps: tuple[Warp, ...]
     shares: po.Array
-
-    @classmethod
-    def at_peaks(cls, survey: Survey) -> Blend:
-        """Laplace's approximation at each peak that could matter."""
-        kept = [
-            (Warp(peak.gaussian), max(share, 0.0 if peak.regular else 0.1))
-            for peak, share in zip(survey.peaks, survey.shares, strict=True)
-            if share > 1e-7 or not peak.regular
-        ]
-        warps, shares = zip(*kept, strict=True)
-        return cls(warps, np.array(shares) / sum(shares))
 
     def parts(self, points: po.Array, *, defended: bool = True) -> po.Array:
         """Each component's share times its density, as logs `(components, n)`."""
@@ -82,8 +78,9 @@ class Blend:
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
         z = rng.standard_normal((len(self.warps[0].frame.mean), n))
-        wide = rng.random(n) * (WIDE_PART + 1) < 1
-        z[:, wide] = widened(z[:, wide])
+        kinds = rng.integers(WIDE_PART + COPIES, size=n)
+        for copy in range(COPIES):
+            z[:, kinds == copy] = widened(z[:, kinds == copy], copy)
         owners, points = rng.choice(len(self.warps), n, p=self.shares), np.empty(z.T.shape)
         with np.errstate(all="ignore"):
             for k, warp in enumerate(self.warps):

@@ -25,8 +25,7 @@ def box_rule(target: po.Target, low: po.Array, high: po.Array, sizes: po.Array) 
     nodes, weights = np.argwhere(logs > -np.inf), np.exp(logs - logs.max())
     depth = np.minimum(nodes, sizes - 1 - nodes).T
     # Halving the end nodes keeps the box's own edge from passing for roughness.
-    contrasts = alternations(1.0 - 2 * (nodes.T % 2), 5 * (nodes / sizes).T)
-    contrasts = contrasts * np.where(depth == 0, 0.5, 1).prod(0)
+    contrasts = alternations(nodes) * np.where(depth == 0, 0.5, 1).prod(0)
     ends = []
     for axis, size in enumerate(sizes):
         marginal = np.moveaxis(weights, axis, 0).reshape(size, -1).sum(1)

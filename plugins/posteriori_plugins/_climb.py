@@ -29,12 +29,14 @@ CRAWLS = 3
 class Peak:
     """A place with mass, and a normal distribution that roughly covers it.
 
-    It is `regular` if it is a smooth maximum and the normal is Laplace's.
+    It is `regular` if it is a smooth maximum and the normal is Laplace's. If the density rises on from
+    it into the neck of a funnel, `neck` is the normal that fits far down there.
     """
 
     gaussian: po.Gaussian
     log_density: float
     regular: bool
+    neck: po.Gaussian | None = None
 
     @functools.cached_property
     def log_mass(self) -> float:
@@ -96,8 +98,8 @@ def _newton(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.
 
 def _scales_held(
     space: po.Space, slope: po.Array, information: po.Array, axes: po.Array
-) -> po.Array:
-    """Newton's step in the linear coordinates alone.
+) -> tuple[po.Array, po.Array]:
+    """Newton's step in the linear coordinates alone, and the gain that it promises.
 
     Far from the mode a model is seldom concave in its scales and locations together, but it is
     often quadratic in the locations, and this step then saves a long crawl.
@@ -106,7 +108,7 @@ def _scales_held(
     basis = np.linalg.qr(axes[..., ~space.linear], mode="complete")[0][..., held:].mT
     along = (basis @ slope[..., None])[..., 0]
     reduced, along, *_ = _newton(along, basis @ information @ basis.mT, basis @ axes)
-    return np.asarray((along[:, None] @ reduced)[:, 0] * space.linear)
+    return (along[:, None] @ reduced)[:, 0] * space.linear, np.square(along).sum(1) / 2
 
 
 def tamed(space: po.Space, axes: po.Array) -> po.Array:
@@ -147,15 +149,31 @@ class _Party:
         self.best_points[better], self.best_axes[better] = self.points[better], self.axes[better]
         return np.asarray(self.best_mass - mass)
 
-    def peak(self, row: int, regular: bool, in_neck: bool) -> Peak:
+    def far_down_a_neck(self, lost_mass: po.Array) -> po.Array:
+        """Which climbers are deep enough to show a neck's shape, or have lost all mass."""
+        if not (lost := lost_mass > 4 * NECK_DEPTH).any():
+            return lost
+        sds = np.linalg.norm(self.best_axes, axis=1, keepdims=True)
+        now, best = (np.linalg.norm(a / sds, axis=2).min(1) for a in (self.axes, self.best_axes))
+        return np.asarray(lost & ((now < 1e-3 * best) | (lost_mass > 20 * NECK_DEPTH)))
+
+    def peak(self, row: int, regular: bool, lost_mass: float) -> Peak:
         point, value, root = self.points[row], self.values[row], self.axes[row].T
-        if in_neck:
+        deep = lost_mass > (3 * NECK_DEPTH if regular else NECK_DEPTH)
+        neck = _invertible(point, root) if deep else None
+        if lost_mass > NECK_DEPTH:
             point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
-        sds = np.abs(root).max(1, keepdims=True)
-        left, sizes, right = np.linalg.svd(root / sds)
-        if sizes[-1] < 1e-13:  # Floats cannot hold so thin a shape, and it must stay invertible.
-            root, regular = sds * (left * np.maximum(sizes, 1e-13)) @ right, False
-        return Peak(po.Gaussian(point, root), float(value), regular and not in_neck)
+        regular = regular and lost_mass <= NECK_DEPTH
+        return Peak(_invertible(point, root), float(value), regular, neck)
+
+
+def _invertible(mean: po.Array, root: po.Array) -> po.Gaussian:
+    """A normal that is no thinner than floats can invert."""
+    sds = np.abs(root).max(1, keepdims=True)
+    left, sizes, right = np.linalg.svd(root / sds)
+    if sizes[-1] < 1e-13:
+        root = sds * (left * np.maximum(sizes, 1e-13)) @ right
+    return po.Gaussian(np.array(mean), np.array(root))
 
 
 def climb(
@@ -172,7 +190,7 @@ def climb(
     party, found = _Party(*map(np.array, state)), list[Peak]()
     record = [values.max()]
     # In many dimensions most iterations only rescale the last full Hessian's axes.
-    period, since_full = 1 if getattr(target, "gradient", None) else max(1, dim // 8), dim
+    period, since_full = 1 if getattr(target, "gradient", None) or dim <= 32 else dim // 8, dim
     for iteration in range(1, ITERATIONS + 1):
         full = since_full >= period
         since_full = 1 if full else since_full + 1
@@ -190,10 +208,14 @@ def climb(
         )
         strides = STRIDES * (0.01**party.failures)[:, None]
         moves = strides[..., None] * ((slope * shortened)[:, None] @ party.axes)
+        exact_gain = None
         if full and eigenvalues.min() < 0 and 0 < space.linear.sum() < dim:
-            moves = np.concatenate([moves, _scales_held(space, *measured)[:, None]], axis=1)
+            move, exact_gain = _scales_held(space, *measured)
+            moves = np.concatenate([moves, move[:, None]], axis=1)
         before = party.values
-        joined = _advance(target, party, moves, known + found, iteration > 1 + (not known), wary)
+        joined = _advance(
+            target, party, moves, exact_gain, known + found, iteration > 1 + (not known), wary
+        )
         record.append(max(record[-1], party.values.max()))
         useful = party.values - before > np.minimum(0.02 * promised, SETTLED_GAIN)
         party.failures = np.where(useful | (stretch > 4), 0, party.failures + 1)
@@ -204,12 +226,12 @@ def climb(
             since_full += period * int(((promised < 10 * SETTLED_GAIN) | ~useful).any())
         concave = smooth & (eigenvalues.min(1) > 0)
         done = full & ((level & (concave | (iteration > 3))) | (party.failures >= 3))
-        done |= (lost_mass > 4 * NECK_DEPTH) | is_endless(party.axes) | (party.values > 1e100)
+        done |= party.far_down_a_neck(lost_mass) | is_endless(party.axes) | (party.values > 1e100)
         cost = len(done) * dim * (dim + 40) / 2
         done |= iteration == ITERATIONS or cost > remaining(target) / 2
         for row in np.flatnonzero(done & ~joined):
             regular = bool(level[row] and concave[row] and shortened[row].min() == 1)
-            peak = party.peak(row, regular, lost_mass[row] > NECK_DEPTH)
+            peak = party.peak(row, regular, lost_mass[row])
             if not any(_same(peak, other) for other in known + found):
                 found.append(peak)
         if (over := done | joined).all():
@@ -222,12 +244,23 @@ def climb(
 
 
 def _same(peak: Peak, other: Peak) -> bool:
-    apart = max(other.distances(peak.gaussian.mean), peak.distances(other.gaussian.mean))
-    return bool(apart < 1 + 0.1 * math.sqrt(len(peak.gaussian.mean)))
+    apart = other.distances(peak.gaussian.mean), peak.distances(other.gaussian.mean)
+    typical = math.sqrt(len(peak.gaussian.mean))
+    if peak.neck and other.neck:
+        return bool(min(apart) < 10 * typical)
+    if peak.regular and other.regular:
+        return bool(max(apart) < 1 + 0.1 * typical)
+    return bool(min(apart) < 1.5 * typical and max(apart) < 6 * typical)
 
 
 def _advance(
-    target: po.Target, party: _Party, moves: po.Array, peaks: list[Peak], may_join: bool, wary: bool
+    target: po.Target,
+    party: _Party,
+    moves: po.Array,
+    exact_gain: po.Array | None,
+    peaks: list[Peak],
+    may_join: bool,
+    wary: bool,
 ) -> po.Array:
     """Move each climber by the best of its moves. Returns which have joined another."""
     n, count, dim = moves.shape
@@ -239,6 +272,10 @@ def _advance(
         trials = np.concatenate([trials, path[:, ::-1]], axis=1)
     found = target.log_density(trials.reshape(-1, dim)).reshape(n, -1)
     rows, best = np.arange(n), found[:, :count].argmax(1)
+    if exact_gain is not None:
+        # If the last move gains just what it promised, it has solved the locations for good.
+        solved = np.abs((found[:, count - 1] - party.values) / exact_gain - 1) < 0.1
+        best[solved & (exact_gain > 2 * dim)] = count - 1
     reached, joined = found[rows, best], np.zeros(n, dtype=bool)
     if may_join:
         profile = np.column_stack([heights, found[:, count:], party.values])

@@ -98,11 +98,10 @@ class _Patch:
     def lattice(self, floor: float) -> Lattice:
         known = self.heights > -np.inf
         nodes = np.argwhere(known)
-        signs = 1.0 - 2 * ((nodes + self.corner).T % 2)
         # The shell that was too light to flood from stands for all that lies beyond it.
         ticks = self.ticks(nodes)
         shell = (self.stakes[known] <= floor) | (np.abs(ticks).max(1) > FARTHEST - 1)
-        contrasts = np.concatenate([alternations(signs, 0.7 * ticks.T), [shell * (4 / self.step)]])
+        contrasts = np.concatenate([alternations(nodes), [shell * (4 / self.step)]])
         logs = np.where(known, self.heights + known.ndim * math.log(self.step), -np.inf)
         place = functools.partial(_place, self.peak.gaussian, self.step, self.corner)
         return Lattice(logs, place, nodes, contrasts)

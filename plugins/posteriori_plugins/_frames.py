@@ -41,11 +41,16 @@ def axis_frame(
     scaling, bending = (along.T * excess) @ squares, ((np.square(along) - 1).T * excess) @ z
     influence = np.square(scaling).sum(1) + np.square(bending).sum(1)
     influence += 0.1 * influence.mean()
+    return in_order(space, shape, influence)
+
+
+def in_order(space: po.Space, shape: po.Gaussian, influence: po.Array) -> po.Gaussian:
+    """The Cholesky frame in which coordinates come in order of influence."""
     # Third moments cannot tell cause from effect. In models, causes are scales and lone scalars.
     lengths = np.concatenate([[s.dim] * s.dim for s in space.supports.values()])
     order = np.argsort(-influence * np.where(space.linear, 1, 6) / lengths**2, kind="stable")
-    rotation = np.linalg.qr(directions[order].T)[0]
-    return po.Gaussian(shape.mean, shape.root @ rotation)
+    directions = shape.root / np.linalg.norm(shape.root, axis=1, keepdims=True)
+    return po.Gaussian(shape.mean, shape.root @ np.linalg.qr(directions[order].T)[0])
 
 
 def rotated_frame(shape: po.Gaussian, evidence: Evidence) -> po.Gaussian:

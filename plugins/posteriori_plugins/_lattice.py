@@ -29,14 +29,18 @@ def spread_by_one(array: po.Array, combine: Callable[..., Any], shifts: int = 1)
     return array
 
 
-def alternations(signs: po.Array, phases: po.Array) -> po.Array:
+def alternations(nodes: po.Array) -> po.Array:
     """Null rules `(m, n)`: patterns that sum to nearly nothing over a well resolved integrand.
 
-    `signs` `(dim, n)` alternates along each axis. Two jumps can cancel under a plain alternation,
-    so each is also taken under a slow wave of these `phases`.
+    They are waves at and near the lattice's highest frequency. Jumps can cancel under any one of
+    them, as symmetric ones often do, but hardly under all.
     """
-    pairs = [a * b for a, b in itertools.combinations(signs, 2)]
-    return np.array([*signs, *pairs, *(signs * np.cos(phases)), *(signs * np.sin(phases))])
+    dim = nodes.shape[1]
+    along, across = np.eye(dim), 1 - np.eye(dim)
+    pairs = [a + b for a, b in itertools.combinations(along, 2)]
+    near = np.concatenate([0.89 * along + 0.13 * across, 0.957 * along - 0.31 * across])
+    exact, angles = np.array([*along, *pairs]) @ nodes.T, np.pi * near @ nodes.T
+    return np.concatenate([1 - 2 * (exact % 2), np.cos(angles), np.sin(angles)])
 
 
 @attrs.frozen(eq=False, slots=False)

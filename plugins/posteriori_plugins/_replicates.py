@@ -11,11 +11,17 @@ import numpy as np
 from scipy import special
 
 import posteriori as po
-from posteriori_plugins._blend import WIDE_PART, Blend, latent_log_densities, log_sum, widened
+from posteriori_plugins._blend import (
+    COPIES,
+    WIDE_PART,
+    Blend,
+    latent_log_densities,
+    log_sum,
+    widened,
+)
 
 REPLICATES = 12
 MOST_REPLICATES = 40
-SMALLEST_BLOCK = 16
 # The most numbers that the points of one result may hold: 1 GB.
 MOST_NUMBERS = 2**27
 BITS = 30
@@ -67,7 +73,7 @@ def blend_source(blend: Blend, block: int) -> tuple[Source, int, int]:
     """
     # Light components get more than their share, since a far one weighs heavily in a variance.
     wishes = blend.shares**0.75
-    sizes = 2 ** np.round(np.log2(np.maximum(block * wishes / wishes.sum(), SMALLEST_BLOCK / 2)))
+    sizes = 2 ** np.round(np.log2(np.maximum(block * wishes / wishes.sum(), WIDE_PART)))
     counts = [int(size) for size in sizes]
     log_parts = np.log(sizes / sizes.sum())[:, None]
 
@@ -75,10 +81,11 @@ def blend_source(blend: Blend, block: int) -> tuple[Source, int, int]:
         dim, replicates = shifts.shape[1:]
         found = []
         for k, (warp, count) in enumerate(zip(blend.warps, counts, strict=True)):
-            few = count // WIDE_PART
-            main = special.ndtri(sobol(shifts[2 * k], start * count, end * count))
-            wide = widened(special.ndtri(sobol(shifts[2 * k + 1], start * few, end * few)))
-            z = np.concatenate([main, wide], axis=2).reshape(dim, -1)
+            few, (own, *others) = count // WIDE_PART, shifts[k :: len(counts)]
+            parts = [special.ndtri(sobol(own, start * count, end * count))]
+            for copy, shift in enumerate(others):
+                parts.append(widened(special.ndtri(sobol(shift, start * few, end * few)), copy))
+            z = np.concatenate(parts, axis=2).reshape(dim, -1)
             points, slopes = warp.forward(z)
             inverses = [
                 (z, slopes) if other is warp else other.inverse(points) for other in blend.warps
@@ -86,7 +93,7 @@ def blend_source(blend: Blend, block: int) -> tuple[Source, int, int]:
             logs = np.array([np.add(latent_log_densities(at), slope) for at, slope in inverses])
             logs = np.fmax(logs, -np.inf)
             guess = log_sum(logs[:, 0] + np.log(blend.shares)[:, None])
-            parts = points, log_sum(logs[:, 1] + log_parts), guess
+            parts = [points, log_sum(logs[:, 1] + log_parts), guess]
             found.append([part.reshape(replicates, -1, *part.shape[1:]) for part in parts])
         return Drawn(
             *(
@@ -96,7 +103,7 @@ def blend_source(blend: Blend, block: int) -> tuple[Source, int, int]:
             )
         )
 
-    return draw, 2 * len(counts), sum(count + count // WIDE_PART for count in counts)
+    return draw, (1 + COPIES) * len(counts), sum(counts) * (WIDE_PART + COPIES) // WIDE_PART
 
 
 def block_for(tol: float) -> int:

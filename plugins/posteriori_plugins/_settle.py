@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import attrs
 import numpy as np
 
 import posteriori as po
@@ -55,13 +56,15 @@ def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
         old = peak.gaussian
         values = target.log_density(old.mean + z @ old.root.T)
         if np.count_nonzero(values > -np.inf) < 3 * dim:
-            peak = Peak(po.Gaussian(old.mean, old.root / 4), peak.log_density, regular=False)
+            peak = attrs.evolve(peak, gaussian=po.Gaussian(old.mean, old.root / 4))
             continue
         weights, power = tempered(values + (2 + dim / 2) * np.log1p((z * z).sum(1) / 4), 0.15)
         shift = weights @ z
         spread = ((z - shift).T * weights) @ (z - shift) + 1e-3 * np.eye(dim)
         gaussian = po.Gaussian(old.mean + old.root @ shift, old.root @ np.linalg.cholesky(spread))
-        peak = Peak(gaussian, max(peak.log_density, float(values.max())), regular=False)
+        peak = attrs.evolve(
+            peak, gaussian=gaussian, log_density=max(peak.log_density, values.max())
+        )
         steady = np.abs(np.log(np.linalg.eigvalsh(spread))).max() < 0.7 and shift @ shift < 0.3
         if (calm := calm + (steady and power > 0.3)) == 2:
             break

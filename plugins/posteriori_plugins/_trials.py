@@ -10,14 +10,15 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._blend import Blend
+from posteriori_plugins._blend import LEADING, Blend
 from posteriori_plugins._replicates import Replicates
 from posteriori_plugins._settle import softmax
 from posteriori_plugins._warp_fit import Evidence
 
 MOST_TRAINING_POINTS = 6000
 # How much more than their mass the far points count in a fit, as a power and a cap on its log.
-TAIL_POWER, TAIL_CAP = 0.6, 3.5
+SLAB, LOST = 16, 2.0
+TAIL_POWER, TAIL_CAP = 0.7, 5.0
 
 
 @attrs.frozen(eq=False)
@@ -67,11 +68,36 @@ class Trial:
             trial,
             excess=weights - ideal,
             effective=1 / (weights @ weights),
-            misfit=len(points) * np.clip((flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),
+            misfit=len(points)
+            * np.clip(np.nan_to_num(flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),
             divergence=weights @ np.log((weights + 1e-300) / (ideal + weights / 50 + 1e-300))
             + 0.02,
             log_evidence=log_weights[best] - math.log(weights[best] * len(usable)),
         )
+
+    def blind_mass(self) -> float:
+        """The mass next to where the proposal loses the target, far along a leading coordinate.
+
+        Down a funnel the weights do not grow: they scatter, and nearly all are tiny, so that the
+        tail seems to end. What lies just inside that point tells how much may lie beyond it.
+        """
+        warp, alive = self.blend.warps[self.blend.shares.argmax()], self.values > -np.inf
+        log_weights = (self.values - self.log_proposal)[alive]
+        weights, ratios = softmax(log_weights), log_weights - self.log_ideal[alive]
+        if np.mean(np.abs(ratios - np.median(ratios)) > LOST) < 0.003:
+            return 0.0
+        leading, worst = warp.frame.whiten(self.points[alive])[:, :LEADING].T, 0.0
+        for u in (*leading, *-leading):
+            u = (u - weights @ u) / np.sqrt(weights @ np.square(u - weights @ u))
+            size = min((u > 1).sum(), len(u) // 8) // SLAB * SLAB
+            outer = np.argsort(u)[len(u) - size :]
+            # Differences between neighbours remove any misfit of the tail's own weight.
+            scatter = np.median(np.abs(np.diff(ratios[outer].reshape(-1, SLAB))), axis=1)
+            lost = np.minimum.accumulate(scatter[::-1])[::-1] > LOST
+            if lost.any():
+                frontier = u[outer[SLAB * lost.argmax() + SLAB // 2]]
+                worst = max(worst, weights[u > frontier - 0.4].sum())
+        return worst
 
     @property
     def span(self) -> po.Array:
@@ -95,8 +121,9 @@ class Pool(NamedTuple):
     def of(cls, trials: Sequence[Trial]) -> Pool:
         """The latest points, with those of good proposals counting most."""
         chosen, size = [], 0
-        for trial in reversed(trials[-3:]):
-            if size < 0.6 * MOST_TRAINING_POINTS and trial.effective:
+        least = max(trial.log_evidence for trial in trials) - 10
+        for trial in reversed([trial for trial in trials if trial.log_evidence > least][-3:]):
+            if size < 0.6 * MOST_TRAINING_POINTS:
                 chosen.append(trial)
                 size += len(trial.points)
         volumes = [

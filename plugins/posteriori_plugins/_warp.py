@@ -3,8 +3,11 @@
 In a whitened frame y, each coordinate is shifted and scaled by functions of those before it, then
 skewed and given its own two tails:
 
-    r[j] = (y[j] - shift[j](y[:j])) / exp(log_scale[j](y[:j]))
+    r[j] = (y[j] - shift[j](y[:j])) / exp(log_scale[j](y[:j])) - bend[j](y[:j])
     z[j] = sinh(power * (asinh(r[j]) - skew[j])) / power
+
+The shift is linear, and all that is curved comes after the scaling. Its flaws then shrink with the
+scale, so that the map stays true far down the neck of a funnel.
 
 That covers regressions with unknown noise, funnels, hierarchies and curved ridges. Arrays here
 hold one row for each coordinate and one column for each point.
@@ -22,12 +25,12 @@ import numpy as np
 
 import posteriori as po
 
-SHIFT, LOG_SCALE, SKEW, RIGHT, LEFT = range(5)
-ROLES = 5
+SHIFT, LOG_SCALE, BEND, SKEW, RIGHT, LEFT = range(6)
+ROLES = 6
 # Functions of one standardised coordinate. All but SQUARE grow at most linearly outside the data.
 ONE, LINEAR, SQUARE, ENERGY, SATURATING, *CURVES = range(9)
 DRIVERS = 3
-INTERACTING = 24
+INTERACTING = 12
 
 Factor = tuple[int, int]
 Feature = tuple[Factor, Factor]
@@ -57,6 +60,8 @@ def all_features(dim: int) -> tuple[Feature, ...]:
     features = [(UNIT, UNIT)]
     for i in range(dim - 1):
         kinds = [LINEAR, SQUARE, SATURATING, *([ENERGY] * (i > 1)), *(CURVES * (i in drivers))]
+        if i >= INTERACTING:
+            kinds = [LINEAR, ENERGY]
         features += [((i, kind), UNIT) for kind in kinds]
         for k in drivers[: i if i < INTERACTING else 0]:
             own = [LINEAR, *(CURVES[:2] * (i in drivers))]
@@ -99,6 +104,7 @@ class Pulled(NamedTuple):
 
     z: po.Array
     log_slopes: po.Array
+    scaled: po.Array
     r: po.Array
     inverse_scale: po.Array
     t: po.Array
@@ -113,16 +119,19 @@ def _tail_powers(shape: po.Array) -> po.Array:
 
 def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:
     """Standardised coordinates to normal ones, given the features' values."""
-    shift, log_scale = coefficients[:SKEW] @ products
+    used = np.flatnonzero(coefficients.any((0, 1)))
+    linear = coefficients[:SKEW, :, used].reshape(SKEW * len(u), len(used))
+    shift, log_scale, bend = (linear @ products[used]).reshape(SKEW, *u.shape)
     shape = coefficients[SKEW:, :, :1]
     inverse_scale = np.exp(-np.clip(log_scale, -40, 20))
-    r = (u - shift) * inverse_scale
+    scaled = (u - shift) * inverse_scale
+    r = scaled - bend
     t = np.arcsinh(r) - shape[0]
     power = np.where(t > 0, *_tail_powers(shape))
     sinh = np.sinh(np.clip(power * t, -150, 150))
     cosh, hypot_squared = np.sqrt(1 + sinh * sinh), 1 + r * r
     log_slopes = np.log(cosh * inverse_scale / np.sqrt(hypot_squared)).sum(0)
-    return Pulled(sinh / power, log_slopes, r, inverse_scale, t, power, cosh, hypot_squared)
+    return Pulled(sinh / power, log_slopes, scaled, r, inverse_scale, t, power, cosh, hypot_squared)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -137,12 +146,15 @@ class Warp:
         `(ROLES, dim, len(features))`. The first feature is the constant.
     turns
         Whether a fit may turn the frame, which is so when its axes are not the model's own.
+    pinned
+        Whether it follows a funnel, whose axis and opening a fit must leave alone.
     """
 
     frame: po.Gaussian
     features: tuple[Feature, ...] = ()
     coefficients: po.Array = attrs.field(factory=lambda: np.empty(0))
     turns: bool = attrs.field(default=False, kw_only=True)
+    pinned: bool = attrs.field(default=False, kw_only=True)
 
     @functools.cached_property
     def _log_volume(self) -> float:
@@ -160,11 +172,11 @@ class Warp:
         """z `(dim, n)` to free points `(n, dim)`, and the log of |dz / dx|."""
         u, log_slopes = z, np.full(z.shape[1], -self._log_volume)
         if self.features:
-            u, bent = self._bend(z)
+            u, bent = self._unwind(z)
             log_slopes += bent
         return (self.frame.root @ u + self.frame.mean[:, None]).T, log_slopes
 
-    def _bend(self, z: po.Array) -> tuple[po.Array, po.Array]:
+    def _unwind(self, z: po.Array) -> tuple[po.Array, po.Array]:
         shape = self.coefficients[SKEW:, :, :1]
         u, log_slopes = z.copy(), np.zeros(z.shape[1])
         if len(shaped := np.flatnonzero(shape.any((0, 2)))):
@@ -176,9 +188,9 @@ class Warp:
         needs, ready = [feature[0][0] for feature in self.features], 0
         for j, known in enumerate(np.searchsorted(needs, np.arange(len(z)))):
             factors.products(self.features[ready:known], products[ready:known])
-            shift, log_scale = self.coefficients[:SKEW, j, :known] @ products[:known]
+            shift, log_scale, bend = self.coefficients[:SKEW, j, :known] @ products[:known]
             log_scale = np.minimum(np.maximum(log_scale, -40), 20)
-            u[j] = shift + u[j] * np.exp(log_scale)
+            u[j] = shift + (u[j] + bend) * np.exp(log_scale)
             log_slopes -= log_scale
             ready = known
         return u, log_slopes

@@ -11,11 +11,23 @@ import functools
 import itertools
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 import posteriori as po
 from posteriori_plugins import _warp
-from posteriori_plugins._warp import LOG_SCALE, ROLES, SHIFT, SKEW, Factors, Pulled, Warp, pull
+from posteriori_plugins._warp import (
+    BEND,
+    LEFT,
+    LOG_SCALE,
+    ROLES,
+    SHIFT,
+    SKEW,
+    Factors,
+    Pulled,
+    Warp,
+    pull,
+)
 
 MOST_TERMS = 720
 POINTS_PER_TERM = 3.5
@@ -24,6 +36,8 @@ SIGNIFICANT = 5.0
 SMALLEST_GAIN = 2e-5
 OUTLIER = 8.0
 TURNING = 5
+# The log of the factor by which a fit may move its mass off to where there are no points.
+MOST_ESCAPED = 3.0
 
 
 class Evidence(NamedTuple):
@@ -50,27 +64,30 @@ class Evidence(NamedTuple):
 
 @functools.cache
 def _welcome(dim: int) -> po.Array:
-    """How welcome each feature is in the shift and the log scale of each coordinate, if at all."""
+    """How welcome each feature is in the shift, log scale and bend of each coordinate, if at all."""
     features = _warp.all_features(dim)
     needs = np.array([first[0] for first, _ in features])
     kinds = np.array([first[1] for first, _ in features])
     plain = np.array([second == _warp.UNIT for _, second in features])
     earlier = needs < np.arange(dim)[:, None]
     driven = needs < _warp.DRIVERS
-    shifts = earlier & (kinds != _warp.ENERGY) & (driven | (kinds != _warp.SATURATING))
+    straight = plain & (kinds == _warp.LINEAR)
+    shifts = earlier & straight
+    bends = earlier & (kinds != _warp.ENERGY) & (driven | (kinds != _warp.SATURATING))
     scales = earlier & (kinds != _warp.SQUARE) & (driven | (plain & (kinds != _warp.LINEAR)))
     scales &= (kinds != _warp.ENERGY) | (needs == np.arange(dim)[:, None] - 1)
     # Among terms that fit alike, the straight ones extrapolate best.
-    return np.stack([shifts, scales]) * np.where(plain & (kinds == _warp.LINEAR), 2, 1).astype("f4")
+    return np.stack([2.0 * shifts, scales * (1.0 + straight), bends]).astype("f4")
 
 
 def _scores(pulled: Pulled) -> po.Array:
     """The derivative of the map's log density by each role of each coordinate, `(ROLES, dim, n)`."""
-    z, _, r, inverse_scale, t, power, cosh, hypot_squared = pulled
+    z, _, scaled, r, inverse_scale, t, power, cosh, hypot_squared = pulled
     scores = np.empty((ROLES, *z.shape), dtype=np.float32)
     by_t = z * (cosh - power * power / cosh)
     by_r = by_t / np.sqrt(hypot_squared) + r / hypot_squared
-    scores[SHIFT], scores[LOG_SCALE], scores[SKEW] = by_r * inverse_scale, by_r * r - 1, by_t
+    scores[SHIFT], scores[LOG_SCALE], scores[SKEW] = by_r * inverse_scale, by_r * scaled - 1, by_t
+    scores[BEND] = by_r
     by_power = z * z - t * by_t
     scores[SKEW + 1] = by_power * (t > 0)
     scores[SKEW + 2] = by_power - scores[SKEW + 1]
@@ -110,20 +127,32 @@ class _Fit:
             where = {feature: i for i, feature in enumerate(self.features)}
             coefficients[:, :, [where[f] for f in start.features]] = start.coefficients
         self.active = coefficients != 0
-        self.active[:SKEW, :, 0] = True
+        self.active[:BEND, :, 0] = True
+        self._frozen = np.zeros_like(self.active)
+        if start.pinned:
+            unbounded = [f[0] in {(0, _warp.LINEAR), (0, _warp.SQUARE)} for f in self.features]
+            self._frozen[SHIFT] = self._frozen[..., unbounded] = self._frozen[LEFT, 0] = True
+            self.active[BEND, :, 0] = True
+            self.active &= ~self._frozen
         # A leading coordinate may turn towards any later one.
         self.turning = np.nonzero(np.triu(np.ones((dim, dim)), 1)[: TURNING * start.turns])
         self.state = self._judged(
             coefficients, np.eye(dim), Factors(self.u).products(self.features)
         )
         self._single = self.state.products.astype(np.float32)
-        self._damping = 1e-3
+        self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED
 
     def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
         pulled = pull(turn @ self.u if self.turning[0].size else self.u, products, coefficients)
         return _State(
             coefficients, turn, products, pulled, *self.evidence.compare(_log_density(pulled))
         )
+
+    def _cover(self, state: _State) -> float:
+        """The log of the map's mass among the points, which the loss leaves free."""
+        heaviest = state.fitted.argmax()
+        logs = _log_density(state.pulled)[heaviest] + self.evidence.log_volumes[heaviest]
+        return float(logs - np.log(state.fitted[heaviest]))
 
     def _recruit(self, scores: po.Array, excess: po.Array, weights: po.Array, least: float) -> None:
         """Activate the terms that best explain what is left."""
@@ -136,7 +165,7 @@ class _Fit:
             shape
         )
         gains[:SKEW] *= _welcome(len(self.u))
-        gains[self.active | ~np.isfinite(gains)] = 0
+        gains[self.active | self._frozen | ~np.isfinite(gains)] = 0
         # Features of one role are alike, so only the best few of each compete at once.
         gains *= gains >= np.sort(gains, axis=-1)[..., -min(3, gains.shape[-1]), None]
         count = min((gains > least).sum(), (self.room - self.active.sum() + 1) // 2)
@@ -204,7 +233,8 @@ class _Fit:
             step, dropped = np.linalg.solve(damped, gradient), np.empty(0, dtype=int)
             if attempt == 0 and len(roles) > 0.8 * self.room > 100:
                 step, dropped = _pruned(damped, current, step, optional, noise * SIGNIFICANT / 2)
-            if (trial := self._moved(terms, step)).loss < state.loss:
+            trial = self._moved(terms, step)
+            if trial.loss < state.loss and self._cover(trial) > self._least_cover:
                 self.active[tuple(part[dropped] for part in terms)] = False
                 self.state, self._damping = trial, max(self._damping / 6, 1e-5)
                 if self.turning[0].size:
@@ -242,4 +272,6 @@ def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> W
     used[0] = True
     frame = po.Gaussian(start.frame.mean, start.frame.root @ np.linalg.inv(fit.state.turn))
     features = tuple(itertools.compress(fit.features, used))
-    return Warp(frame, features, fit.state.coefficients[:, :, used], turns=start.turns)
+    return attrs.evolve(
+        start, frame=frame, features=features, coefficients=fit.state.coefficients[..., used]
+    )

@@ -75,15 +75,22 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
         if last and not trusted:
             return run.posterior().annotated(diagnostics=[poor_fit(trial)])
         # Learning goes on until it has cost about as much as it could still save.
-        if last or (trusted and needed < 1.2 * least + learner.spent):
+        if last or (
+            trusted and needed < 1.2 * least + learner.spent and learner.sees_the_tails(stop.tol)
+        ):
             if trial is not learner.trials[-1] or run.each * REPLICATES > 1.3 * needed:
                 size = max(block, 2 ** math.floor(math.log2(min(needed, 1e5) / REPLICATES)))
                 if size * REPLICATES < stop.remaining / 2:
                     run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
             posterior = run.finish(stop.within(8 * needed if last else 2 * needed + learner.spent))
-            if last or stop.met_by(posterior) or stop.remaining < 2 * least:
+            if last or stop.remaining < 2 * least:
+                return posterior
+            met = stop.met_by(posterior)
+            if met and len(learner.trials) == 1:
                 return posterior
             learner.record(run, replacing=True)
+            if met and learner.sees_the_tails(stop.tol):
+                return posterior
         learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 
 
