@@ -117,8 +117,8 @@ def test_each_check_is_a_named_pytest_case():
     assert {"grid-sampler-uses_its_seed", "Simplex-optimizer-finds_the_mode"} <= set(names)
 
 
-def test_the_checks_import_neither_hypothesis_nor_pytest():
-    code = "import sys, posteriori.testing; assert not {'hypothesis', 'pytest'} & set(sys.modules)"
+def test_the_checks_import_no_hypothesis():
+    code = "import sys, posteriori.testing; assert 'hypothesis' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -103,7 +103,7 @@ class DirichletMultinomial(_Shares):
 
     @functools.cached_property
     def alpha(self) -> Array:
-        return np.array(self.counts) + PRIOR_COUNT
+        return np.array([count + PRIOR_COUNT for count in self.counts])
 
     def log_kernel(self, rows: Array) -> Array:
         return np.asarray(np.log(rows) @ (self.alpha - 1))

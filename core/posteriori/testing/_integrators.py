@@ -31,6 +31,8 @@ LEVEL = 1e-5
 # The mean of min(z², 9) is 1 for honest errors and 1.35 for 91.5% coverage. That of min(z², 1) is
 # 0.52, and 0.33 for errors 1.6 times too wide.
 MOST_SQUARE, LEAST_SQUARE = 1.35, 0.33
+# A rule's misses need not be normal, so only those beyond 2 errors count. This is 91.5% again.
+MOST_RULE_SQUARE = 0.55
 # Below this many sds, an error is mostly an allowance for rounding.
 SMALLEST_ERROR = 1e-6
 WILD = 8
@@ -58,13 +60,18 @@ def _scores(trial: Trial, run: Run) -> dict[str, Score]:
     """No scores for a run in doubt, unless it is only short of a tighter `tol` than the routine."""
     if run.doubt and not (_short_of_tol(run) and _achieved(run) <= trial.options["tol"]):
         return {}
-    posterior = run.result
-    if posterior.fill and (make := posterior.fill.make):
-        # A rule's filling is random, from a fixed seed. Unless it is drawn afresh, one unlucky
-        # draw would come back in every repeat and pass for a bias.
-        sheet = make(FILLED_POINTS, np.random.default_rng(run.seed))
-        posterior = attrs.evolve(posterior, fill=Filling(make, sheet))
-    return score(run.case, posterior)
+    return score(run.case, run.result)
+
+
+def _refilled_scores(trial: Trial, run: Run) -> dict[str, Score]:
+    """The scores of a repeat, with a rule's filling drawn afresh.
+
+    It is random but has a fixed seed, so one unlucky draw would recur and pass for a bias.
+    """
+    if run.doubt or not (run.result.fill and (make := run.result.fill.make)):
+        return _scores(trial, run)
+    sheet = make(FILLED_POINTS, np.random.default_rng(run.seed))
+    return score(run.case, attrs.evolve(run.result, fill=Filling(make, sheet)))
 
 
 @shared
@@ -118,7 +125,7 @@ def _hunt_bias(trial: Trial, kinds: Iterable[str], odd: float, suspects: int) ->
             costly = run.work > trial.effort * TIGHT_WORK / 8
             if abs(suspect.z) > odd + costly:
                 rule = _is_rule(trial, run)
-                confirm(trial, run, suspect, lambda again: _scores(trial, again), rule=rule)
+                confirm(trial, run, suspect, functools.partial(_refilled_scores, trial), rule=rule)
 
 
 def near_the_truth(trial: Trial) -> None:
@@ -173,7 +180,8 @@ def errors_cover(trial: Trial) -> None:
     def excess(rule: bool, run: Run, item: Score) -> float | None:
         if _is_rule(trial, run) != rule:
             return None
-        return (0 if rule and abs(item.z) <= 2 else min(abs(item.z), 3) ** 2) - MOST_SQUARE
+        square = min(abs(item.z), 3) ** 2
+        return square * (square > 4) - MOST_RULE_SQUARE if rule else square - MOST_SQUARE
 
     # Rules are judged apart, so that their wide margins cannot hide a random route's narrow ones.
     for rule, kinds in itertools.product((False, True), (KINDS, *((kind,) for kind in KINDS))):
