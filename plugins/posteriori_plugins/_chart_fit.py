@@ -148,7 +148,7 @@ def _bend(latent: po.Array, direction: po.Array) -> tuple[Affine, Bend, Affine] 
         return None
     basis = hats(driver, knots)[0]
     smooth = np.linalg.pinv(basis.T @ basis) @ basis.T
-    across = turning(direction).whiten[:, 1:]
+    across = turning(direction[:, None]).whiten[:, 1:]
     rest = latent @ across
     ranked = (rest - basis @ (smooth @ rest))[np.argsort(driver)]
     ends = [_tamed(end) for end in (ranked[: count // 4], ranked[-(count // 4) :])]

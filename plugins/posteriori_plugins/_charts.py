@@ -61,10 +61,10 @@ class Affine:
         return self.centre + latent @ self.colour, self.log_det
 
 
-def turning(direction: po.Array) -> Affine:
-    """A rotation after which the first coordinate lies along this unit vector."""
-    across = np.linalg.qr(direction[:, None], mode="complete")[0][:, 1:]
-    return Affine.along(0 * direction, np.column_stack([direction, across]), 1 + 0 * direction)
+def turning(directions: po.Array) -> Affine:
+    """A rotation after which the first coordinates span these columns, in their order."""
+    axes = np.linalg.qr(directions, mode="complete")[0]
+    return Affine.along(np.zeros(len(axes)), axes, np.ones(len(axes)))
 
 
 def hats(values: po.Array, knots: po.Array) -> tuple[po.Array, po.Array]:

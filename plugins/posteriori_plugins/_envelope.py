@@ -18,6 +18,7 @@ from posteriori_plugins._settle import softmax, tempered
 
 # The freedom and the scale of each t distribution that guards the tails.
 GUARDS = ((5.0, 1.2), (2.0, 2.0), (0.5, 4.0))
+ROUNDS = 4
 LEAST_SHARE = 0.04
 # A probe that stands for less of the posterior than this cannot raise the envelope.
 NEGLIGIBLE = 1e-12
@@ -42,25 +43,31 @@ def probe(target: po.Target, guess: po.Distribution, rng: np.random.Generator) -
     """Weighted points from a guess at the posterior, then from ever heavier tails round it."""
     dim = target.space.dim
     size = int(np.clip(remaining(target) // 16, 32, 256 * (dim + 1)))
-    first = Path(target, guess).draw(size, rng)
-    draws = guess.sample(4 * size, rng)
-    if first.log_ratio.max() > -np.inf:
-        with np.errstate(divide="ignore"):
-            draws = first.points[resample(np.log(tempered(first.log_ratio, 0.3)[0]), size, rng)]
-    frame = rough_frame(draws := draws[np.isfinite(draws).all(1)])
-    frame = frame.then(whitening(frame.forward(draws)[0]))
-    guards = [Chart((frame.then(Affine.scaling(dim, scale)),), dof) for dof, scale in GUARDS]
-    wide = Mix(guards, np.ones(len(guards)))
-    far = Path(target, wide).draw(size, rng)
-    both = Particles(*(np.concatenate(pair) for pair in zip(first, far, strict=True)))
-    both = both.take(both.log_target > -np.inf)
-    if not len(both.points):
-        po.refuse_as_empty(target)
-    log_weights = both.log_target - Mix([guess, wide], np.ones(2)).log_density(both.points)
-    weights = softmax(log_weights)
-    log_evidence = float(log_weights.max() - math.log(2 * size * weights.max()))
+    used: list[po.Distribution] = [guess]
+    seen = Path(target, guess).draw(size, rng)
+    seen, draws = seen.take(seen.log_target > -np.inf), seen.points
+    log_weights = seen.log_ratio
+    for _ in range(ROUNDS):
+        if len(log_weights):
+            weights = tempered(log_weights, min(0.5, (8 + 8 * dim) / len(log_weights)))[0]
+            with np.errstate(divide="ignore"):
+                draws = seen.points[resample(np.log(weights), size, rng)]
+        frame = rough_frame(draws := draws[np.isfinite(draws).all(1)])
+        frame = frame.then(whitening(frame.forward(draws)[0]))
+        guards = [Chart((frame.then(Affine.scaling(dim, scale)),), dof) for dof, scale in GUARDS]
+        used.append(Mix(guards, np.ones(len(guards))))
+        far = Path(target, used[-1]).draw(size, rng)
+        seen = Particles(*(np.concatenate(pair) for pair in zip(seen, far, strict=True)))
+        if not len((seen := seen.take(seen.log_target > -np.inf)).points):
+            po.refuse_as_empty(target)
+        log_weights = seen.log_target - Mix(used, np.ones(len(used))).log_density(seen.points)
+        weights = softmax(log_weights)
+        # A poor guess places the guards poorly, and then their own points place them better.
+        if weights.max() * size < 10:
+            break
+    log_evidence = float(log_weights.max() - math.log(len(used) * size * weights.max()))
     kept = weights > NEGLIGIBLE
-    return Probes(both.points[kept], both.log_target[kept], weights[kept], log_evidence, guards)
+    return Probes(seen.points[kept], seen.log_target[kept], weights[kept], log_evidence, guards)
 
 
 def guarded(guess: po.Distribution, probes: Probes) -> Mix:

@@ -51,10 +51,12 @@ class Path:
     target: po.Target
     start: po.Distribution
 
-    def at(self, points: po.Array) -> Particles:
+    def log_start(self, points: po.Array) -> po.Array:
         # A distribution whose density underflows has still been drawn from, or stepped to.
-        log_start = np.fmax(self.start.log_density(points), -1e200)
-        return Particles(points, self.target.log_density(points), log_start)
+        return np.asarray(np.fmax(self.start.log_density(points), -1e200))
+
+    def at(self, points: po.Array) -> Particles:
+        return Particles(points, self.target.log_density(points), self.log_start(points))
 
     def draw(self, n: int, rng: np.random.Generator) -> Particles:
         return self.at(self.start.sample(n, rng))

@@ -14,7 +14,9 @@ from posteriori_plugins._blend import log_sum
 from posteriori_plugins._chart_fit import fit_atlas, rough_frame
 from posteriori_plugins._charts import Affine, Chart, Mix
 from posteriori_plugins._moves import Moves, Particles, Path
-from posteriori_plugins._profile import profile, suspects
+from posteriori_plugins._profile import profile
+from posteriori_plugins._sheet import Sheet, sheet
+from posteriori_plugins._slices import suspects
 from posteriori_plugins._survey import Survey
 
 MOST_TEMPERATURES = 300
@@ -22,6 +24,8 @@ MOST_ROUNDS = 30
 SNAPSHOTS = 8
 # The shares of the charts for ever rarer parts that the atlas misses, beside 1 for its own.
 PATCH_SHARES = (0.2, 0.12, 0.08, 0.06)
+# Where the target is within this of the proposal, as a log, chains come and go freely.
+COVERED = 1.0
 
 
 @attrs.frozen(eq=False)
@@ -138,10 +142,15 @@ class Pilot:
     particles: Particles
     settled: bool
 
+    @property
+    def held(self) -> Particles:
+        """The draws that the atlas was not fitted to."""
+        return self.draws.take(slice(3 * len(self.draws.points) // 4, None))
+
     def proposal(self) -> Mix:
         """The atlas and the first start, each with a share by its merit and neither with none."""
         parts = [self.moves.atlas, self.moves.path.start]
-        held = self.draws.take(slice(3 * len(self.draws.points) // 4, None))
+        held = self.held
         terms = np.array([self.moves.atlas.log_density(held.points), held.log_start])
         shares = np.ones(2)
         for _ in range(20):
@@ -154,32 +163,40 @@ def explore(path: Path, chains: int, rng: np.random.Generator, stop: po.Stop) ->
     """Temper from the start to the target, then move and refit until neither changes anything."""
     moves, particles = _climb(path, chains, rng, stop.within(0.5 * stop.remaining))
     pilot = _settle(moves, particles, 2, 24, rng, stop.within(0.3 * stop.remaining))
-    profiles = _profiles(pilot, rng, stop.within(0.4 * stop.remaining))
-    if profiles or not pilot.settled:
+    profiles, lattice = _from_slices(pilot, rng, stop.within(0.5 * stop.remaining))
+    particles = pilot.particles
+    if lattice:  # At the target itself, the start serves only for jumps, so it may change.
+        moves.path = Path(path.target, Mix([lattice, path.start], np.array([5, 1])))
+        particles = particles._replace(log_start=moves.path.log_start(particles.points))
+    if profiles or lattice or not pilot.settled:
         moves.atlas = _joined(moves.atlas, profiles)
         settling = stop.within(0.7 * stop.remaining)
-        pilot = _settle(moves, pilot.particles, MOST_ROUNDS, 48, rng, settling, profiles)
+        pilot = _settle(moves, particles, MOST_ROUNDS, 48, rng, settling, profiles)
     moves.atlas = _patched(pilot, chains // 2, rng, stop)
     return pilot
 
 
-def _profiles(pilot: Pilot, rng: np.random.Generator, stop: po.Stop) -> list[Chart]:
-    """A profile chart, if the draws are far from normal and one follows their density well."""
+def _from_slices(
+    pilot: Pilot, rng: np.random.Generator, stop: po.Stop
+) -> tuple[list[Chart], Sheet | None]:
+    """Profiles and a sheet, where the draws are far from normal and these follow them well."""
     moves, draws = pilot.moves, pilot.draws.take(slice(None, None, 3))
-    frame, charts = moves.frame, moves.atlas.parts
+    target, frame, charts = moves.path.target, moves.frame, moves.atlas.parts
 
-    def misfit(distribution: po.Distribution) -> float:
+    def misfit(distribution: po.Distribution | None) -> float:
+        if distribution is None:
+            return math.inf
         ratios = draws.log_target - np.fmax(distribution.log_density(draws.points), -1e200)
         return float(np.ptp(np.quantile(ratios, [0.16, 0.84]))) / 2
 
-    plain = len(charts) == len(charts[0].steps) == 1
+    plain, allowed = len(charts) == len(charts[0].steps) == 1, max(1, 1.5 * misfit(moves.atlas))
     if not 1 < len(frame.centre) < stop.remaining / 200 or (plain and misfit(moves.atlas) < 0.8):
-        return []
-    for axis in suspects(moves.path.target, frame, rng):
-        chart = profile(moves.path.target, frame, axis, stop)
-        if chart and misfit(chart) < max(1, 1.5 * misfit(moves.atlas)):
-            return [chart]
-    return []
+        return [], None
+    axes = suspects(target, frame, rng)
+    tried = (profile(target, frame, axis, stop.within(0.5 * stop.remaining)) for axis in axes)
+    chart = next((chart for chart in tried if misfit(chart) < allowed), None)
+    lattice = sheet(target, frame, axes, stop) if misfit(chart) > 0.6 else None
+    return [chart] if chart else [], lattice if misfit(lattice) < allowed else None
 
 
 def _joined(atlas: Mix, charts: Sequence[Chart]) -> Mix:
@@ -249,27 +266,23 @@ def _patched(pilot: Pilot, chains: int, rng: np.random.Generator, stop: po.Stop)
     Chains seldom enter what their moves fit badly, and nothing in their states shows it. So
     scouts are confined to the worst covered tenth, which they explore in earnest, and so on.
     """
-    atlas, target = pilot.moves.atlas, pilot.moves.path.target
-    typical = np.median(pilot.draws.log_target - atlas.log_density(pilot.draws.points))
+    atlas, target, start = pilot.moves.atlas, pilot.moves.path.target, pilot.moves.path.start
+    cover = Mix([atlas, start], np.array([2, 1]))
+    ceiling = np.median(pilot.held.log_target - cover.log_density(pilot.held.points)) + COVERED
     for level, share in enumerate(PATCH_SHARES):
-        log_fitted = np.fmax(atlas.log_density(pilot.draws.points), -1e200)
-        ratios = pilot.draws.log_target - log_fitted
-        covered = ratios.max() < typical + 1 and level > 0
+        draws = pilot.draws._replace(log_start=Path(target, cover).log_start(pilot.draws.points))
+        covered = level > 0 and draws.log_ratio.max() < ceiling
         if covered or stop.remaining < 60 * pilot.moves.dearest * chains:
             break
-        cut = np.quantile(ratios, 0.9, method="lower")
-        scouts = pilot.draws._replace(log_start=log_fitted).take(
-            resample(np.where(ratios >= cut, 0, -np.inf), chains, rng)
-        )
-        target = _Missed(target, atlas, cut)
-        moves = Moves(Path(target, atlas), atlas, pilot.moves.frame)
+        cut = np.quantile(draws.log_ratio, 0.9, method="lower")
+        scouts = draws.take(resample(np.where(draws.log_ratio >= cut, 0, -np.inf), chains, rng))
+        target = _Missed(target, cover, cut)
+        moves = Moves(Path(target, cover), atlas, pilot.moves.frame)
         pilot = _settle(moves, scouts, 2, 16, rng, stop)
-        held = pilot.draws.take(slice(3 * len(pilot.draws.points) // 4, None))
-        gains = np.logaddexp(
-            0, math.log(share) + moves.atlas.log_density(held.points) - held.log_start
-        )
-        if gains.mean() < 0.3 or (held.log_ratio.max() < typical + 1):
+        gains = moves.atlas.log_density(pilot.held.points) + math.log(share) - pilot.held.log_start
+        if np.logaddexp(0, gains).mean() < 0.3 or pilot.held.log_ratio.max() < ceiling:
             break
         shares = np.append(atlas.shares, share * moves.atlas.shares)
         atlas = Mix([*atlas.parts, *moves.atlas.parts], shares)
+        cover = Mix([atlas, start], cover.shares)
     return atlas

@@ -10,7 +10,7 @@ from posteriori_plugins._moves import Particles
 
 MOST_NUMBERS = 2**23
 # The largest share of a quantity's variance that may lie between whole chains.
-MOST_BETWEEN = 0.25
+MOST_BETWEEN = 0.18
 REMEDY = (
     "Raise max_evaluations, give a gradient, or write the model so that its scales depend less "
     "on each other, as in the non-centred form of a hierarchy."
@@ -31,8 +31,9 @@ class Record:
         self._states = [particles]
         chains, dim = particles.points.shape
         useful, affordable = 12 / min(tol, 0.02) ** 2, MOST_NUMBERS / max(dim, 3)
-        self._room = int(max(32, min(useful, affordable) // chains))
-        self._cramped = self._room * chains < 2 / tol**2
+        self._most = int(max(32, affordable // chains))
+        self._room = int(np.clip(useful // chains, 32, self._most))
+        self._cramped = self._most * chains < 2 / tol**2
 
     @property
     def exhausted(self) -> bool:
@@ -45,6 +46,7 @@ class Record:
             self._states.append(particles)
             if len(self._states) > self._room:
                 self._states, self._spacing = self._states[::2], 2 * self._spacing
+                self._room = min(self._most, 3 * self._room // 2)
 
     def posterior(self, target: po.Target) -> tuple[po.Posterior, Particles]:
         """The posterior, and its states in the order of replicate, chain and time."""
@@ -54,9 +56,18 @@ class Record:
         log_weights = np.broadcast_to(self.log_weights[:, None], points.shape[:2])
         return po.Posterior.from_replicates(target, points, log_weights), kept
 
-    def doubts(self, features: po.Array, labels: list[str], tol: float) -> list[po.Diagnostic]:
-        """Signs of poor mixing in bounded functions of each coordinate and of the log density."""
-        names, length = [*labels, "the log density"], len(self._states)
+    def doubts(
+        self, features: po.Array, log_ratios: po.Array, labels: list[str], tol: float
+    ) -> list[po.Diagnostic]:
+        """Signs of poor mixing in bounded functions of each coordinate and of the log density.
+
+        Where a neck goes on beyond the moves' reach, the states that the proposal covers worst
+        belong to a few chains that are stuck in it, however long the run. So they are watched too.
+        """
+        worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, 0.003, 0.02))
+        features = np.column_stack([features, worst])
+        names = [*labels, "the log density", "visits to the hardest neck or tail"]
+        length = len(self._states)
         states = features.reshape(len(self.log_weights), -1, length, len(names))
         variance = features.var(0) + 1e-12
         between = states.mean(2).var((0, 1)) / variance

@@ -158,7 +158,9 @@ def _posterior(
     true, guessed = (np.exp(np.minimum(logs - total, 300)) for logs in (spots.log_weights, guessed))
     gaps = np.abs(true - guessed)
     # All orders can miss the same wall, far tail or lesser mode, and agree. One rival has them.
-    unseen = (np.abs(spots.z).max(1) > best.reach) | (true == 0)
+    outside = np.abs(spots.z).max(1) - best.reach
+    walled = (spots.log_weights == -np.inf) & (outside < 2)
+    unseen = (outside > 0) & (walled | (true > guessed / 4))
     lesser = found.peaks[1:]
     extra_points = [spots.points[unseen], *(peak.gaussian.mean[None] for peak in lesser)]
     with np.errstate(divide="ignore"):

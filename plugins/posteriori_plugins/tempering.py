@@ -79,7 +79,9 @@ class Tempering:
         moves = attrs.evolve(pilot.moves, path=Path(target, pilot.proposal()))
         schedule = _schedule(moves, chains, rng, stop.within(0.05 * stop.remaining))
         moves.tuning = False
-        posterior = _run(moves, schedule, rng, stop)
+        posterior = _run(
+            moves, schedule, rng, stop, any(doubt.fault == "model" for doubt in doubts)
+        )
         if not pilot.settled and not stop.met_by(posterior):
             doubts = (*doubts, _UNSETTLED)
         return posterior.annotated(diagnostics=doubts)
@@ -153,8 +155,13 @@ def _temper(
     return particles, log_evidence
 
 
-def _run(moves: Moves, schedule: Schedule, rng: np.random.Generator, stop: po.Stop) -> po.Posterior:
-    """Temper the replicates, and lengthen their chains until the errors are small enough."""
+def _run(
+    moves: Moves, schedule: Schedule, rng: np.random.Generator, stop: po.Stop, faulty: bool
+) -> po.Posterior:
+    """Temper the replicates, and lengthen their chains until the errors are small enough.
+
+    A `faulty` model, such as one with no mean, is only run until its evidence is known.
+    """
     path = moves.path
     cost = 1 + moves.dearest * sum(steps for _, steps in schedule[:-1])
     settling = moves.dearest * (schedule[-1][1] + 16)
@@ -187,10 +194,12 @@ def _run(moves: Moves, schedule: Schedule, rng: np.random.Generator, stop: po.St
             temperatures=tuple(temperature for temperature, _ in schedule),
             steps=record.steps,
         )
-        doubts = record.doubts(features(kept, moves.frame), [*path.target.space.labels], stop.tol)
+        labels = path.target.space.labels
+        doubts = record.doubts(features(kept, moves.frame), kept.log_ratio, labels, stop.tol)
         shortfall = stop.shortfall(posterior)
         spent = stop.remaining < moves.dearest * count + 400
-        if spent or (not doubts and (stop.met_by(posterior) or record.exhausted)):
+        done = stop.met_by(posterior) or (faulty and evidence.error <= stop.tol)
+        if spent or (not doubts and (done or record.exhausted)):
             doubts += _disagreement(evidence, log_evidence, stop.tol)
             return posterior.annotated(diagnostics=doubts)
         growth = np.clip(1.15 * min(shortfall, 10) ** 2, 1.6 if doubts else 1.25, 4)

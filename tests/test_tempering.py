@@ -1,0 +1,158 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import posteriori as po
+from posteriori_plugins._chart_fit import fit_atlas, rough_frame
+from posteriori_plugins._moves import COSTS, Moves, Particles, Path
+from posteriori_plugins._record import Record
+from posteriori_plugins.tempering import Tempering
+
+
+def assert_near(estimate, truth):
+    assert np.all(np.abs(estimate.value - truth) <= 4.5 * estimate.error)
+
+
+def funnel(x):
+    v, rest = x[:, 0], x[:, 1:]
+    return stats.norm.logpdf(v, 0, 1.5) + stats.norm.logpdf(rest, 0, np.exp(v / 2)[:, None]).sum(-1)
+
+
+def funnel_gradient(x):
+    pull = x[:, 1:] * np.exp(-x[:, :1])
+    return np.column_stack([-x[:, 0] / 2.25 + (x[:, 1:] * pull - 1).sum(-1) / 2, -pull])
+
+
+def funnel_draws(n, dim, rng):
+    v = 1.5 * rng.standard_normal((n, 1))
+    return np.column_stack([v, np.exp(v / 2) * rng.standard_normal((n, dim - 1))])
+
+
+def test_a_funnel_is_explored_to_its_neck():
+    target = po.from_log_density(funnel, po.real(shape=10), vectorized=True)
+    post = po.infer(target, method="tempering", rng=0)
+    assert_near(post.mean("x"), 0)
+    assert_near(post.log_evidence, 0)
+    assert_near(post.probability(lambda x: x[:, 0] < -3.5, vectorized=True), stats.norm.cdf(-7 / 3))
+    assert post.evaluations < 400_000
+
+
+def test_a_centred_hierarchy_agrees_with_its_marginal_integral():
+    y = np.array([1.9, -0.4, 0.3, 2.6, -1.5, 0.8])
+
+    def log_density(theta, tau):
+        spread = stats.norm.logpdf(theta, 0, tau[:, None]) + stats.norm.logpdf(y, theta)
+        return spread.sum(-1) - tau
+
+    params = {"theta": po.real(shape=6), "tau": po.positive()}
+    post = po.infer(
+        po.from_log_density(log_density, params, vectorized=True), method="tempering", rng=0
+    )
+    tau = (np.arange(4000) + 0.5) / 200
+    mass = np.exp(stats.norm.logpdf(y, 0, np.hypot(1, tau)[:, None]).sum(-1) - tau) / 200
+    assert_near(post.mean("tau"), mass @ tau / mass.sum())
+    assert_near(post.log_evidence, math.log(mass.sum()))
+
+
+def test_the_far_end_of_a_curved_ridge_is_reached():
+    target = po.from_log_density(
+        lambda x, y: stats.norm.logpdf(x) + stats.norm.logpdf(y, x**2, 0.2),
+        {"x": po.real(), "y": po.real()},
+        vectorized=True,
+    )
+    post = po.infer(target, method="tempering", rng=0)
+    assert_near(post.mean("y"), 1)
+    assert_near(post.sd("y"), math.sqrt(2.04))
+
+
+def test_modes_are_weighed_from_a_start_that_knows_neither():
+    def log_density(x):
+        light, heavy = stats.norm.logpdf(x, -4, 0.3).sum(-1), stats.norm.logpdf(x, 4, 0.6).sum(-1)
+        return np.logaddexp(light, heavy + math.log(3))
+
+    target = po.from_log_density(log_density, po.real(shape=3), vectorized=True)
+    post = po.infer(target, method=Tempering(start=po.Gaussian(np.zeros(3), 6 * np.eye(3))), rng=0)
+    assert_near(post.probability(lambda x: x[:, 0] < 0, vectorized=True), 0.25)
+    assert_near(post.log_evidence, math.log(4))
+
+
+def test_a_hundred_dimensions_from_an_approximator():
+    sds = np.geomspace(0.01, 10, 100)
+    target = po.from_log_density(
+        lambda x: -((x / sds - 1) ** 2).sum(-1) / 2, po.real(shape=100), vectorized=True
+    )
+    post = po.infer(target, method=Tempering(start="laplace"), tol=0.02, rng=0)
+    assert_near(post.mean("x"), sds)
+    assert_near(post.log_evidence, np.log(sds).sum() + 50 * math.log(2 * math.pi))
+
+
+@pytest.mark.parametrize("kind", range(len(COSTS)))
+def test_every_move_keeps_exact_draws_exact(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    target = po.from_log_density(
+        funnel, po.real(shape=3), vectorized=True, gradient=funnel_gradient
+    )
+    # Charts fitted to the wrong draws make an error in any correction show.
+    wrong = funnel_draws(4000, 3, rng) * 0.8 + 0.2
+    atlas, frame = fit_atlas(wrong, rough_frame(wrong), rng)
+    parts = [*atlas.parts, *fit_atlas(rng.standard_normal((2000, 3)), frame, rng)[0].parts]
+    atlas = type(atlas)(parts, np.ones(len(parts)))
+    moves = Moves(Path(target, atlas), atlas, frame, tuning=False)
+    monkeypatch.setattr(Moves, "_next_kind", lambda self: kind)
+    first = particles = moves.path.at(funnel_draws(10_000, 3, rng))
+    for _ in range(8):
+        particles = moves.step(particles, 1.0, rng)
+    v, x = particles.points[:, 0], particles.points[:, 1]
+    assert (particles.points != first.points).any(1).mean() > 0.5
+    assert stats.kstest(v / 1.5, "norm").pvalue > 1e-3
+    assert stats.kstest(x * np.exp(-v / 2), "norm").pvalue > 1e-3
+
+
+def test_a_gradient_is_used_when_there_is_one():
+    rows = []
+
+    def gradient(x):
+        rows.append(len(x))
+        return funnel_gradient(x)
+
+    target = po.from_log_density(funnel, po.real(shape=4), vectorized=True, gradient=gradient)
+    post = po.infer(target, method="tempering", tol=0.02, rng=0)
+    assert_near(post.mean("x"), 0)
+    assert sum(rows) > post.evaluations / 20
+
+
+def test_moves_that_do_not_mix_are_named():
+    def spiral(x):
+        angle = np.arctan2(x[:, 1], x[:, 0]) - 6 * np.linalg.norm(x[:, :2], axis=-1)
+        return 3000 * np.cos(angle) - (x**2).sum(-1) / 2
+
+    target = po.from_log_density(spiral, po.real(shape=5), vectorized=True)
+    method = Tempering(start=po.Gaussian(np.zeros(5), np.eye(5)))
+    with pytest.warns(po.ConvergenceWarning, match="did not mix"):
+        post = po.infer(target, method=method, max_evaluations=150_000, rng=0)
+    assert post.evaluations <= 150_000
+
+
+def test_drifting_chains_are_named():
+    rng, doubts = np.random.default_rng(0), []
+    noise = rng.standard_normal(1024 * 24)
+    for slope in (0, 0.01):
+        points = rng.standard_normal((1024, 24)) + slope * np.arange(24)
+        states = [Particles(column[:, None], column, column) for column in points.T]
+        record = Record(states[0], np.zeros(64), 0.01)
+        for state in states[1:]:
+            record.add(state)
+        doubts.append(record.doubts(np.column_stack([points.ravel(), noise]), noise, ["x"], 0.01))
+    assert not doubts[0]
+    assert "drifting in x" in doubts[1][0].cause
+
+
+def test_the_record_of_a_long_run_stays_bounded():
+    state = Particles(np.zeros((1024, 100)), np.zeros(1024), np.zeros(1024))
+    record = Record(state, np.zeros(64), 1e-6)
+    for _ in range(5000):
+        record.add(state)
+    assert len(record._states) * state.points.size <= 2**23
+    assert record.exhausted
