@@ -114,9 +114,10 @@ def test_a_density_too_rough_for_the_budget_warns():
         po.sample(target_of(noisy, REAL), 100_000, max_evaluations=20_000, rng=0)
 
 
-def test_an_improper_density_warns():
+@pytest.mark.parametrize("log_density", [np.zeros_like, np.square])
+def test_an_improper_density_warns(log_density):
     with pytest.warns(po.ConvergenceWarning, match="improper"):
-        po.sample(target_of(np.zeros_like, REAL), 10, max_evaluations=20_000, rng=0)
+        po.sample(target_of(log_density, REAL), 10, max_evaluations=20_000, rng=0)
 
 
 def test_two_dimensions_are_declined():

@@ -4,6 +4,7 @@ from scipy import signal, special, stats
 
 import posteriori as po
 from posteriori_plugins.monte_carlo import MonteCarlo
+from posteriori_plugins.rejection import Rejection
 
 GAMMA = po.from_log_density(lambda x: 2 * np.log(x) - x, {"x": po.positive()}, vectorized=True)
 DRAWS = np.random.default_rng(0).gamma(3, size=20_000)
@@ -70,3 +71,10 @@ def test_near_the_budget_it_returns_what_it_has():
             GAMMA, method=MonteCarlo(sampler="rejection"), tol=1e-3, max_evaluations=60_000, rng=0
         )
     assert post.ess > 10_000
+
+
+def test_a_sampler_that_cannot_afford_the_draws_is_asked_for_fewer():
+    wasteful = Rejection(proposal=stats.expon(0, 3), envelope=1000)
+    with pytest.warns(po.ConvergenceWarning, match="tol"):
+        post = po.infer(GAMMA, method=MonteCarlo(sampler=wasteful), max_evaluations=300_000, rng=0)
+    assert abs(post.mean("x").value - 3) < 4 * post.mean("x").error < 0.6

@@ -168,12 +168,16 @@ def pick(log_shares: po.Array, rng: np.random.Generator) -> po.Array:
     return np.asarray(below.sum(0))
 
 
+def _normalised(shares: po.Array) -> po.Array:
+    return np.asarray(shares / shares.sum())
+
+
 @attrs.frozen(eq=False)
 class Mix:
     """A mixture of distributions, in proportion to `shares`."""
 
     parts: Sequence[Any]
-    shares: po.Array = attrs.field(converter=lambda given: np.divide(given, np.sum(given)))
+    shares: po.Array = attrs.field(converter=_normalised)
 
     def terms(self, points: po.Array) -> po.Array:
         """The log of each part's share times its density, one row for each part."""

@@ -59,7 +59,10 @@ def probe(target: po.Target, guess: po.Distribution, rng: np.random.Generator) -
         far = Path(target, used[-1]).draw(size, rng)
         seen = Particles(*(np.concatenate(pair) for pair in zip(seen, far, strict=True)))
         if not len((seen := seen.take(seen.log_target > -np.inf)).points):
-            po.refuse_as_empty(target)
+            raise po.UnsupportedTarget(
+                f"Rejection found no density at any of {len(used) * size:,} probes. Raise "
+                'max_evaluations, or use method="auto".'
+            )
         log_weights = seen.log_target - Mix(used, np.ones(len(used))).log_density(seen.points)
         weights = softmax(log_weights)
         # A poor guess places the guards poorly, and then their own points place them better.

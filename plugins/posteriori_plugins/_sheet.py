@@ -49,7 +49,7 @@ class Sheet:
 
     @property
     def freedom(self) -> float:
-        return 4.0 + 2 * self.tilts.shape[2]
+        return float(4 + 2 * self.tilts.shape[2])
 
     def _modes(self, cell: po.Array, drivers: po.Array) -> po.Array:
         centres = self.cells.points[cell]

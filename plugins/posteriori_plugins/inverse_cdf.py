@@ -10,7 +10,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._exact import as_draws
-from posteriori_plugins._panels import NODES, LogDensity, Panels, integrate
+from posteriori_plugins._panels import LogDensity, Panels, integrate
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._survey import Survey, survey
 
@@ -57,7 +57,9 @@ class InverseCDF:
                 f"Inverting a distribution function needs one dimension, and this target has "
                 f'{dim}. Use method="rejection", or "grid" in up to three.'
             )
-        panels, doubts = _tabulate(target, survey(target, rng), n)
+        if (found := survey(target, rng)).improper:  # There are no exact draws, as the doubts say.
+            return as_draws(found.peaks[0].gaussian.sample(n, rng), None, found.diagnostics)
+        panels, doubts = _tabulate(target, found, n)
         levels = rng.random(n)
         if self.quantile is None:
             points = panels.quantiles(levels)
@@ -175,7 +177,7 @@ def _edges(log_density: LogDensity, found: Survey) -> tuple[po.Array, float]:
             more = sd * ladder[ladder < 1e290 / max(sd, 1)]
             heights = log_density(centre + side * more) + np.log(more) - found.peaks[0].log_mass
             distances, masses = np.append(distances, more), np.append(masses, heights)
-            if found.improper or masses[-1] < NEGLIGIBLE_LOG:
+            if masses[-1] < NEGLIGIBLE_LOG:
                 break
         reach = np.flatnonzero(masses > NEGLIGIBLE_LOG).max(initial=0) + 2
         edges.append(centre + side * distances[:reach])
@@ -190,8 +192,8 @@ def _tabulate(target: po.Target, found: Survey, n: int) -> tuple[Panels, list[po
     tails = [tail for side in (-1, 1) if (tail := _tail(target, side))]
     log_density = _continued(target, tails)
     edges, beyond = _edges(log_density, found)
-    budget = len(edges) * len(NODES) if found.improper else MOST_EVALUATIONS
-    panels = integrate(log_density, edges, po.precision(target), min(budget, remaining(target)))
+    budget = min(MOST_EVALUATIONS, remaining(target))
+    panels = integrate(log_density, edges, po.precision(target), budget)
     if panels.log_mass < -1e299:
         po.refuse_as_empty(target)
     doubts = list(found.diagnostics)
@@ -203,7 +205,7 @@ def _tabulate(target: po.Target, found: Survey, n: int) -> tuple[Panels, list[po
         beyond += TAIL_ERROR * (past if slope > 0 else 1 - past)
     panels = attrs.evolve(panels, error=panels.error + beyond + np.diff(panels.below) @ blurred)
     # n draws show an error in F only if it is near 1 / sqrt(n).
-    if panels.error > min(0.03 / n**0.5, 1e-3) and not found.improper:
+    if panels.error > min(0.03 / n**0.5, 1e-3):
         doubts.append(
             po.Diagnostic(
                 f"The distribution function of {space.labels[0]} is known only to about "

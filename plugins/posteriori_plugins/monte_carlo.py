@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import attrs
@@ -63,10 +64,11 @@ class _Batches:
     stop: po.Stop
     batches: list[po.Draws] = attrs.field(factory=list)
     costs: list[int] = attrs.field(factory=list)
+    first_size: float = math.inf
 
     def _affordable(self) -> float:
         if not self.batches:
-            return max(self.stop.remaining / ASSUMED_COST, 30)
+            return max(min(self.stop.remaining / ASSUMED_COST, self.first_size), 30)
         size, cost = len(self.batches[-1].points), self.costs[-1]
         if self.stop.remaining < 1.5 * min(self.costs):
             return 0
@@ -81,14 +83,16 @@ class _Batches:
             try:
                 drawn = self.sampler.sample(self.target, size, rng=self.rng)
             except po.BudgetExhausted:
-                if not self.batches:
+                if self.batches:
+                    break
+                if size < 100 or self.stop.remaining < before / 3:
                     raise
-                break
+                self.first_size = size // 10
+                continue
             self.batches.append(drawn if isinstance(drawn, po.Draws) else po.Draws(drawn))
             self.costs.append(before - self.stop.remaining)
             if any(doubt.fault == "model" for doubt in self.batches[-1].diagnostics):
                 break
-        # Calls may share the error of one rule, so pooling their evidence would understate it.
         largest = max(self.batches, key=lambda batch: len(batch.points))
         return attrs.evolve(
             largest,
@@ -99,6 +103,7 @@ class _Batches:
 
 
 def _evidence(batches: list[po.Draws]) -> po.Estimate | None:
+    # Calls may share the error of one rule, so pooling their evidence would understate it.
     known = [batch.log_evidence for batch in batches if batch.log_evidence is not None]
     return min(known, key=lambda estimate: estimate.error, default=None)
 

@@ -14,6 +14,7 @@ import posteriori as po
 from posteriori_plugins._charts import Mix
 from posteriori_plugins._envelope import MARGIN, Probes, guarded, probe
 from posteriori_plugins._exact import as_draws, average_until_met, is_improper
+from posteriori_plugins._given import distribution_of, is_fitted
 from posteriori_plugins._moves import Particles, Path
 from posteriori_plugins._pilot import resample, surveyed_start
 from posteriori_plugins._scan import remaining
@@ -59,21 +60,16 @@ class Rejection:
         for name, least in ("envelope", 0), ("log_envelope", -math.inf):
             if (value := getattr(self, name)) is None:
                 continue
-            if not (isinstance(value, numbers.Real) and least < value < math.inf):
+            if not (isinstance(value, numbers.Real) and least < float(value) < math.inf):
                 raise po.TargetError(f"{name} must be finite and above {least}, not {value!r}.")
-            if self.proposal is None or self._is_fitted:
+            if self.proposal is None or is_fitted(self.proposal):
                 raise po.TargetError(f"{name} needs the distribution it is for, as proposal=.")
         if self.envelope is not None and self.log_envelope is not None:
             raise po.TargetError("Give envelope or log_envelope, not both.")
 
-    @property
-    def _is_fitted(self) -> bool:
-        named = isinstance(self.proposal, str | type | po.Approximation)
-        return named or hasattr(self.proposal, "approximate")
-
     def sample(self, target: po.Target, n: int, *, rng: np.random.Generator) -> po.Draws:
         run = self._prepare(target, rng)
-        if not run.improper and n > 2 * run.expected_rate * remaining(target) + 5:
+        if not run.improper and n > 1.2 * run.expected_rate * remaining(target) + 5:
             raise run.shortage(n)
         draws = run.extended(n, lambda: remaining(target))
         if len(draws.points) < n:
@@ -121,24 +117,17 @@ class Rejection:
         self, target: po.Target, rng: np.random.Generator
     ) -> tuple[po.Distribution | None, po.Distribution, list[po.Diagnostic]]:
         """The user's own proposal if any, a guess at the posterior, and doubts about the model."""
-        given = self.proposal
-        if given is None:
-            fitted = Transport().approximate(target, rng=rng)
-            return (
-                None,
-                fitted.distribution,
-                [d for d in fitted.diagnostics if d.code != "poor_fit"],
-            )
-        if not (self._is_fitted or hasattr(given, "log_density")):
-            given = po.InFreeCoordinates(target.space, given)
+        given, doubts = distribution_of(
+            Transport() if self.proposal is None else self.proposal, target, rng
+        )
+        if self.proposal is None:
+            return None, given, doubts
         # Only a search of our own can find the modes that another's proposal misses.
         found = survey(target, rng)
         start, doubts = surveyed_start(target, found), list(found.diagnostics)
-        if not self._is_fitted:
-            return given, start, doubts
-        if not isinstance(given, po.Approximation):
-            given = po.resolve(given, "approximator").approximate(target, rng=rng)
-        return None, Mix([given.distribution, start], np.array([3, 1])), doubts
+        if is_fitted(self.proposal):
+            return None, Mix([given, start], np.array([3, 1])), doubts
+        return given, start, doubts
 
 
 class _Run:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -11,6 +12,7 @@ import posteriori as po
 from posteriori_plugins._blend import log_sum
 from posteriori_plugins._bridge import bridge
 from posteriori_plugins._exact import is_improper
+from posteriori_plugins._given import distribution_of
 from posteriori_plugins._moves import Moves, Particles, Path
 from posteriori_plugins._pilot import (
     explore,
@@ -49,15 +51,15 @@ class Tempering:
     Parameters
     ----------
     start
-        A normalised distribution of free points, or an Approximator (or its name) that gives
-        one. By default, Student's t at each mode that a search finds, and the prior if any.
+        An Approximator or its name, a `Distribution` of free points, or SciPy distributions of the
+        natural values. By default, Student's t at each mode found, and the prior if any.
 
     References
     ----------
     Del Moral, Doucet and Jasra (2006), JRSS B 68(3); Dau and Chopin (2022), JRSS B 84(1).
     """
 
-    start: po.Approximator | po.Distribution | str | None = None
+    start: Any = None
 
     def integrate(
         self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
@@ -92,11 +94,8 @@ class Tempering:
         if self.start is None:
             found = survey(target, rng)
             return surveyed_start(target, found), found.diagnostics
-        if isinstance(self.start, po.Distribution):
-            return self.start, ()
-        fitted = po.resolve(self.start, "approximator").approximate(target, rng=rng)
-        # That a start fits badly is no doubt about the answer, but a fault of the model is.
-        return fitted.distribution, tuple(d for d in fitted.diagnostics if d.fault == "model")
+        start, doubts = distribution_of(self.start, target, rng)
+        return start, tuple(doubts)
 
 
 _UNSETTLED = po.Diagnostic(
