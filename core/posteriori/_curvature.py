@@ -315,7 +315,7 @@ def curvature(
     noise = rounding_noise(target, point, value, axes, measure=True)
     for last in (False, False, False, True):
         slope, second, error = _measured(target, point, value, axes, noise)
-        broken = ~np.isfinite(second + error)
+        broken = ~(np.abs(second) + error < 1e100)
         if cliff := broken.any():
             walled = broken.diagonal() if broken.diagonal().any() else broken.any(0)
             crossed = walled | walled[:, None] | broken

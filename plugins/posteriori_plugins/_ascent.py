@@ -13,6 +13,8 @@ import posteriori as po
 HUGE_VALUE, HUGE_POINT = 1e30, 1e100
 # Up to this many axes, a call costs more than its points, so stencils may be generous.
 FEW_AXES = 12
+# A second derivative this large, along axes of about one sd, shows that they are far too long.
+EXPLOSIVE = 1e12
 NEWTON_LENGTHS = np.array([0.5, 1.0, 2.0, 4.0])
 TRUST_RADII = np.array([0.5, 0.15, 0.04, 0.01])
 SECANT_LENGTHS = np.array([0.1, 0.4, 1.0, 2.0, 4.0])
@@ -67,13 +69,13 @@ class Ascent:
             slope, second = po.derivatives(
                 self.target, self.point, self.value, self.axes, step, cross=cross, precise=few
             )
-            if math.isfinite(slope.sum() + second.sum()):
+            if np.abs(second).max() < EXPLOSIVE and math.isfinite(slope.sum()):
                 return slope, second
-            long = ~np.isfinite(slope + second.diagonal())
+            long = ~((np.abs(second.diagonal()) < EXPLOSIVE) & np.isfinite(slope))
             if last or not long.any():
                 break
             self.axes = np.where(long, 0.05, 1)[:, None] * self.axes
-        usable = np.isfinite(second)
+        usable = np.abs(second) < HUGE_POINT
         return np.where(np.isfinite(slope), slope, 0), np.where(usable, second, -np.eye(len(slope)))
 
     def best_of(self, steps: po.Array, slack: float = 0.0) -> po.Array | None:
@@ -164,3 +166,7 @@ def secant_steps(state: Ascent, count: int) -> bool:
             new = new + lever * (step @ new)
         slope = new
     return False
+
+
+def secant_leg(state: Ascent) -> bool:
+    return secant_steps(state, 25)

@@ -9,15 +9,16 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins import _no_mode
-from posteriori_plugins._ascent import FEW_AXES, Ascent
+from posteriori_plugins._ascent import FEW_AXES, Ascent, secant_leg
 from posteriori_plugins._scan import remaining, scan
 
 # Takes a few steps, and says whether it then has nothing more to gain.
 Leg = Callable[[Ascent], bool]
 
-# The boldness of each path, and its first room in sds.
-PATHS = ((1.0, 3.0), (0.3, 0.3), (3.0, 1e3), (0.6, 30.0), (1.5, 1.0))
+# The boldness of each path, and its first room in sds. The second takes secant steps.
+PATHS = ((1.0, 3.0), (0.6, 30.0), (0.3, 0.3), (3.0, 1e3))
 SHORT_CLIMB = 2
+INWARD = np.arange(40.0, -40, -1)
 RIVALS, MOST_MODES = 33, 6
 FINAL = {"budget", "iterations", "unbounded"}
 
@@ -71,7 +72,7 @@ def _by_paths(
             with np.errstate(all="ignore"):
                 state.axes = po.find_axes(target, state.point, state.value)
                 state.boldness, state.room = boldness, room * state.axes.diagonal()
-                mode = _confirmed(state, leg)
+                mode = _confirmed(state, secant_leg if path == 1 else leg)
         except _Pole as pole:
             mode = _stopped(state, _no_mode.pole(state, pole.args[0]))
         except po.BudgetExhausted:
@@ -81,7 +82,9 @@ def _by_paths(
             mode = attrs.evolve(_stopped(state, _no_mode.out_of_budget()), curvature=guess)
         slack = 1e-6 + 10 * state.roughness
         agreed = best is not None and abs(mode.log_density - best.log_density) <= slack
-        if best is None or (_is_regular(mode) if agreed else mode.log_density > best.log_density):
+        if best is None or (
+            _distance(mode) < _distance(best) if agreed else mode.log_density > best.log_density
+        ):
             best = mode
         easy = not (path or _strayed(state))
         if mode.converged and (easy or agreed):
@@ -95,8 +98,10 @@ def _by_paths(
     return best
 
 
-def _is_regular(mode: po.Mode) -> bool:
-    return mode.curvature is not None and bool(mode.converged and mode.curvature.regular.all())
+def _distance(mode: po.Mode) -> float:
+    """How far short of a regular mode it is, if it is known to be near one."""
+    found = mode.curvature
+    return found.gain if found and mode.converged and found.regular.all() else np.inf
 
 
 def _strayed(state: Ascent) -> bool:
@@ -162,6 +167,28 @@ def _ascend(state: Ascent, leg: Leg) -> None:
             state.noise(measure=True)
 
 
+def _leave_a_bound(state: Ascent) -> bool:
+    """Step off a bound and let the other coordinates follow, if that climbs.
+
+    Where they are closely correlated, coarse rounding hides the rise along one coordinate alone.
+    """
+    for axis in np.flatnonzero(state.held) if len(state.axes) else ():
+        points = np.tile(state.point, (len(INWARD), 1))
+        points[:, axis] = np.sign(state.point[axis]) * INWARD
+        values = state.target.log_density(points)
+        at = int((values < state.value - 1e-3 - 100 * state.roughness).argmax())
+        if not (at and values[at] > -np.inf):
+            continue
+        trial = attrs.evolve(state, point=points[at], value=float(values[at]), iterations_left=25)
+        secant_leg(trial)
+        if trial.value > state.value + 10 * state.roughness:
+            moving = ~state.held | (np.arange(len(state.point)) == axis)
+            state.point, state.value = trial.point, trial.value
+            state.axes = po.find_axes(state.target, state.point, state.value)[moving]
+            return True
+    return False
+
+
 def _polish(state: Ascent, found: po.Curvature) -> bool:
     """Near a mode, take Newton's step on the measured curvature, which is finer than the climb's.
 
@@ -174,6 +201,7 @@ def _polish(state: Ascent, found: po.Curvature) -> bool:
 
 def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
     dim, polished = len(state.point), False
+    doubt: po.Diagnostic | None = _no_mode.out_of_iterations()
     for attempts_left in range(20 if dim <= FEW_AXES else 8, -1, -1):
         if not polished:
             _ascend(state, leg)
@@ -185,7 +213,9 @@ def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
         if regular and found.gain < 1e-10 + rounding:
             # A long climb suggests a curved valley, where the information changes within 1e-4 sd.
             fussy = _strayed(state) and attempts_left > 3 and rounding < 1e-7
-            if polished := fussy and _polish(state, found):
+            if (polished := fussy and _polish(state, found)) or (
+                rounding > 1e-9 and _leave_a_bound(state)
+            ):
                 continue
             # The last Newton step is too small to change the curvature, or to see in the density.
             if found.gain > 1e-20 + found.noise**2:

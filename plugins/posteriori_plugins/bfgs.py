@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._ascent import Ascent, secant_steps
+from posteriori_plugins._ascent import secant_leg
 from posteriori_plugins._summit import climb
 
 
@@ -33,11 +33,7 @@ class BFGS:
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
     ) -> po.Mode:
-        return climb(target, rng, start, _leg, self.max_iterations)
-
-
-def _leg(state: Ascent) -> bool:
-    return secant_steps(state, 25)
+        return climb(target, rng, start, secant_leg, self.max_iterations)
 
 
 @po.hookimpl

@@ -29,7 +29,7 @@ class Newton:
     Nocedal and Wright (2006), Numerical Optimization, chapters 3 and 4.
     """
 
-    max_iterations: int = attrs.field(default=1000, validator=attrs.validators.ge(1))
+    max_iterations: int = attrs.field(default=3000, validator=attrs.validators.ge(1))
 
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
@@ -40,7 +40,7 @@ class Newton:
 def _leg(state: Ascent) -> bool:
     size = len(state.axes)
     if size <= FEW_AXES or getattr(state.target, "hessian", None):
-        return newton_steps(state, 8)
+        return newton_steps(state, 6)
     # As many gradients as cost one Hessian, so neither kind of step can waste more than half.
     return secant_steps(state, 4 + size // 4) or newton_steps(state, 1)
 
