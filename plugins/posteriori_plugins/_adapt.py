@@ -13,7 +13,7 @@ import posteriori as po
 from posteriori_plugins import _frames
 from posteriori_plugins._blend import Blend, log_sum
 from posteriori_plugins._climb import Peak
-from posteriori_plugins._funnel import funnel
+from posteriori_plugins._funnel import first_warp
 from posteriori_plugins._replicates import Replicates, blend_source
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._settle import softmax
@@ -115,10 +115,24 @@ class Learner:
         )
 
     def _start(self, peak: Peak) -> Warp:
-        if self.warps and peak.neck and remaining(self.target) > 100 * self.target.space.dim:
-            with np.errstate(all="ignore"):
-                return funnel(self.target, peak.neck, peak.gaussian) or Warp(peak.gaussian)
-        return Warp(peak.gaussian)
+        opened = self.warps and peak.neck and first_warp(self.target, peak.neck, peak.gaussian.mean)
+        return opened or Warp(peak.gaussian)
+
+    def _leave_the_mode(self) -> bool:
+        """If the first trial shows that the mass is far from a lone mode, go and find it."""
+        trial, frame = self.trials[0], self.blend.warps[0].frame
+        if (
+            len(self.trials) > 1
+            or len(self.blend.warps) > 1
+            or self._rough
+            or trial.efficiency > 0.02
+        ):
+            return False
+        if not self.warps or not (warp := first_warp(self.target, frame, trial.heaviest.mean(0))):
+            return False
+        self.blend, self.trials = Blend((warp,), np.ones(1)), []
+        self._rough, self._block = True, self._block / 2
+        return True
 
     @property
     def spent(self) -> int:
@@ -168,7 +182,7 @@ class Learner:
         trials = [trial for trial in self.trials if trial.effective]
         if len(trials) < 6:
             return []
-        spans = np.array([trial.span for trial in trials])
+        spans = np.array([np.ptp(trial.heaviest, axis=0) for trial in trials])
         early, late = spans[len(trials) // 2 - 2 : len(trials) // 2 + 1], spans[-3:]
         growth = np.median(late, axis=0) / np.median(early, axis=0)
         space = self.target.space

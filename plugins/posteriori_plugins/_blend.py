@@ -34,7 +34,7 @@ def _copies(dim: int) -> list[tuple[int, float, float]]:
     that drive the others, which follow them as usual, as they must down the neck of a funnel.
     """
     everywhere = dim, min(1.0, 1.25 * dim**-0.25), 1 + 0.6 / math.sqrt(dim)
-    return [everywhere, (min(dim, LEADING), 0.5, 1.7)]
+    return [everywhere, (min(dim, LEADING), 0.55, 2.3)]
 
 
 def widened(z: po.Array, copy: int) -> po.Array:

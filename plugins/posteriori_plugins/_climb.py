@@ -21,6 +21,7 @@ ITERATIONS = 80
 SETTLED_GAIN = 0.05
 # A log or logit with a wider sd than this is flat, not normal.
 WIDEST_LOG = 4.0
+LONGEST_LOG_STEP = 5.0
 NECK_DEPTH = 2.5
 CRAWLS = 3
 
@@ -61,7 +62,7 @@ def rises_again(heights: po.Array) -> po.Array:
         return np.asarray(heights - lowest > 0.3 + 1e-6 * np.abs(heights))
 
 
-def _derivatives(
+def slopes_along(
     target: po.Target, points: po.Array, values: po.Array, axes: po.Array, cross: bool
 ) -> tuple[po.Array, po.Array]:
     """The slope and minus the curvature along the axes, each about one sd long."""
@@ -79,7 +80,7 @@ def _derivatives(
     return first / step, -second / np.square(step)[:, None]
 
 
-def _newton(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
+def newton_axes(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
     """New whitening axes, the slope along them, and the eigenvalues that they came from."""
     if not np.isfinite(information).all():
         # An axis that meets a cliff keeps its length, or shrinks if both of its ends do.
@@ -107,7 +108,7 @@ def _scales_held(
     held = np.count_nonzero(~space.linear)
     basis = np.linalg.qr(axes[..., ~space.linear], mode="complete")[0][..., held:].mT
     along = (basis @ slope[..., None])[..., 0]
-    reduced, along, *_ = _newton(along, basis @ information @ basis.mT, basis @ axes)
+    reduced, along, *_ = newton_axes(along, basis @ information @ basis.mT, basis @ axes)
     return (along[:, None] @ reduced)[:, 0] * space.linear, np.square(along).sum(1) / 2
 
 
@@ -159,9 +160,9 @@ class _Party:
 
     def peak(self, row: int, regular: bool, lost_mass: float) -> Peak:
         point, value, root = self.points[row], self.values[row], self.axes[row].T
-        deep = lost_mass > (3 * NECK_DEPTH if regular else NECK_DEPTH)
-        neck = _invertible(point, root) if deep else None
+        neck = None
         if lost_mass > NECK_DEPTH:
+            neck = _invertible(point, root)
             point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
         regular = regular and lost_mass <= NECK_DEPTH
         return Peak(_invertible(point, root), float(value), regular, neck)
@@ -194,10 +195,10 @@ def climb(
     for iteration in range(1, ITERATIONS + 1):
         full = since_full >= period
         since_full = 1 if full else since_full + 1
-        slope, information = _derivatives(target, party.points, party.values, party.axes, full)
+        slope, information = slopes_along(target, party.points, party.values, party.axes, full)
         smooth = np.isfinite(information).all((1, 2))
         measured = slope, information, party.axes
-        axes, slope, eigenvalues, scale = _newton(*measured)
+        axes, slope, eigenvalues, scale = newton_axes(*measured)
         party.axes = tamed(space, axes)
         shortened = np.abs(party.axes).max(-1) / np.abs(axes).max(-1)
         stretch = np.abs(np.log(scale)).max(1) - np.log(np.abs(eigenvalues).min(1) + 1e-300) / 2
@@ -207,7 +208,10 @@ def climb(
             full & (np.abs(eigenvalues).min(1) > 1e-3) & (scale.max(1) < 99)
         )
         strides = STRIDES * (0.01**party.failures)[:, None]
-        moves = strides[..., None] * ((slope * shortened)[:, None] @ party.axes)
+        # Along a log the density is often nearly straight, and Newton's step absurdly long.
+        longest = LONGEST_LOG_STEP / np.abs(party.axes[..., ~space.linear]).max(-1, initial=0)
+        step = np.clip(slope * shortened, -longest, longest)
+        moves = strides[..., None] * (step[:, None] @ party.axes)
         exact_gain = None
         if full and eigenvalues.min() < 0 and 0 < space.linear.sum() < dim:
             move, exact_gain = _scales_held(space, *measured)

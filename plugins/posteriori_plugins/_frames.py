@@ -44,11 +44,18 @@ def axis_frame(
     return in_order(space, shape, influence)
 
 
+def likely_causes(space: po.Space) -> po.Array:
+    """Prior odds that each coordinate drives others. In models, scales and lone scalars do.
+
+    Third moments need this help, as they cannot tell cause from effect.
+    """
+    lengths = np.concatenate([[s.dim] * s.dim for s in space.supports.values()])
+    return np.asarray(np.where(space.linear, 1, 6) / lengths**2)
+
+
 def in_order(space: po.Space, shape: po.Gaussian, influence: po.Array) -> po.Gaussian:
     """The Cholesky frame in which coordinates come in order of influence."""
-    # Third moments cannot tell cause from effect. In models, causes are scales and lone scalars.
-    lengths = np.concatenate([[s.dim] * s.dim for s in space.supports.values()])
-    order = np.argsort(-influence * np.where(space.linear, 1, 6) / lengths**2, kind="stable")
+    order = np.argsort(-influence * likely_causes(space), kind="stable")
     directions = shape.root / np.linalg.norm(shape.root, axis=1, keepdims=True)
     return po.Gaussian(shape.mean, shape.root @ np.linalg.qr(directions[order].T)[0])
 

@@ -6,13 +6,20 @@ the neck's mass without any sign in its weights.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._frames import in_order
+from posteriori_plugins._climb import newton_axes, slopes_along
+from posteriori_plugins._frames import in_order, likely_causes
+from posteriori_plugins._scan import remaining
 from posteriori_plugins._warp import BEND, LEFT, LINEAR, LOG_SCALE, ROLES, UNIT, Warp
 
-# Where the funnel is measured, in e-folds of its width from the place of most mass seen so far.
+MOST_CANDIDATES = 16
+MOST_STRIDES = 12
+# In e-folds of width: how far below the bulk a deep neck lies, and where the bulk is measured.
+DEEP = 4.0
 STATIONS = np.arange(-3.0, 3.1, 0.5)
 
 
@@ -24,19 +31,68 @@ def _widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Arr
     return values, np.log(sds / 4), slope * sds
 
 
-def funnel(target: po.Target, neck: po.Gaussian, bulk: po.Gaussian) -> Warp | None:
-    """The map that opens from the neck towards the bulk, if one coordinate governs its width."""
-    space, sds = target.space, np.linalg.norm(bulk.root, axis=1)
-    # The coordinates that are squeezed may have moved far too, but they are not the cause.
-    travel = np.abs(neck.mean - bulk.mean) / sds
-    squeeze = np.minimum(np.linalg.norm(neck.root, axis=1) / sds, 1)
-    frame = in_order(space, neck, (0.3 + travel * squeeze) ** 2)
-    leads = np.abs(frame.root[:, 0]) / np.linalg.norm(frame.root, axis=1)
-    way = (bulk.mean - neck.mean) * (np.arange(space.dim) == leads.argmax())
-    axes = frame.root.T[1:]
+def _leader(target: po.Target, neck: po.Gaussian) -> tuple[int, float]:
+    """The coordinate that most changes the others' volume, and the step in it that adds volume."""
+    space, sds = target.space, np.linalg.norm(neck.root, axis=1)
+    candidates = np.argsort(-likely_causes(space), kind="stable")[:MOST_CANDIDATES]
+    steps = np.where(space.linear, sds, np.minimum(sds, 0.5))
+    points = neck.mean + np.concatenate([np.zeros((1, space.dim)), np.diag(steps)[candidates]])
+    log_sds = _widths(target, points, np.stack([neck.root.T] * len(points)))[1]
+    growth = np.nansum(log_sds[1:] - log_sds[0], axis=1)
+    best = np.abs(growth).argmax()
+    leader = int(candidates[best])
+    return leader, math.copysign(2 * sds[leader] if space.linear[leader] else 0.6, growth[best])
+
+
+@np.errstate(all="ignore")
+def first_warp(target: po.Target, neck: po.Gaussian, bulk: po.Array) -> Warp | None:
+    """A map for a density that rises into a `neck` from its mass, which lies towards `bulk`."""
+    space = target.space
+    if space.dim == 1 or remaining(target) < 400 * space.dim:
+        return None
+    leader, stride = _leader(target, neck)
+    unit = np.arange(space.dim) == leader
+    axes = in_order(space, neck, 1 + 1e9 * unit).root.T[1:]
+    if opened := _opened(target, neck, (bulk - neck.mean) * unit, axes):
+        return opened
+    profiled = _profiled(target, neck.mean, stride * unit, axes)
+    return profiled and Warp(profiled)
+
+
+def _profiled(
+    target: po.Target, point: po.Array, stride: po.Array, axes: po.Array
+) -> po.Gaussian | None:
+    """Laplace's approximation at the mode of the leading coordinate's marginal density.
+
+    It serves shallow necks, as in a non-centred hierarchy, whose joint mode is far from the mass.
+    """
+    masses, stations = [], []
+    while len(masses) < MOST_STRIDES and remaining(target) > 2 * len(point) ** 2:
+        value = target.log_density(point[None])
+        measured = slopes_along(target, point[None], value, axes[None], cross=True)
+        (axes,), (slope,), *_ = newton_axes(*measured, axes[None])
+        point = point + slope @ axes
+        masses.append(target.log_density(point[None])[0] + np.linalg.slogdet(axes @ axes.T)[1] / 2)
+        stations.append((point, axes))
+        if not masses[-1] > max(masses) - 0.3:
+            break
+        point = point + stride
+    best = int(np.argmax(masses)) if masses else 0
+    if not (0 < best < len(masses) - 1 and np.isfinite(masses).all()):
+        return None
+    before, here, after = masses[best - 1 : best + 2]
+    sd = min(1 / np.sqrt(2 * here - before - after + 1e-9), 2.0)
+    along = (stations[best + 1][0] - stations[best - 1][0]) / 2
+    point, axes = stations[best]
+    shift = np.clip((after - before) / 2 * sd**2, -0.5, 0.5)
+    return po.Gaussian(point + shift * along, np.column_stack([sd * along, axes.T]))
+
+
+def _opened(target: po.Target, neck: po.Gaussian, way: po.Array, axes: po.Array) -> Warp | None:
+    """The map that opens from a deep neck, along `way`, towards the bulk."""
     near = _widths(target, neck.mean + np.outer([0, 0.1], way), np.stack([axes, axes]))[1]
     openings = 10 * (near[1] - near[0])
-    if not (np.isfinite(openings).all() and (depth := openings.max(initial=0)) > 2):
+    if not (np.isfinite(openings).all() and (depth := openings.max()) > DEEP):
         return None
     rates = np.where(np.abs(openings) > 0.1 * depth, openings / depth, 0)
     grown = axes * np.exp(np.outer(depth + STATIONS, rates))[..., None]
@@ -48,7 +104,7 @@ def funnel(target: po.Target, neck: po.Gaussian, bulk: po.Gaussian) -> Warp | No
     # The sum over axes overstates far offsets, so the first clear summit is the one to trust.
     masses = np.where(np.isfinite(masses), masses, -np.inf)
     best = int(np.argmax(np.append(np.diff(masses) < 0, True) & (masses > -np.inf)))
-    coefficients = np.zeros((ROLES, space.dim, 2))
+    coefficients = np.zeros((ROLES, len(way), 2))
     coefficients[LOG_SCALE, 1:] = np.column_stack([np.full(len(rates), 0.1), rates])
     coefficients[BEND, 1:, 0] = np.clip(offsets[best], -2, 2) / 2
     coefficients[LOG_SCALE, 0, 0], coefficients[LEFT, 0, 0] = -0.5, -0.9

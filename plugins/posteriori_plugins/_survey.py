@@ -63,8 +63,12 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
             probed, diagnostics = top, check_tails(target, top, steps, look.extra_values)
             if Survey(peaks, tuple(diagnostics)).improper:
                 return Survey(peaks[:1], tuple(diagnostics))
-        affordable = 1000 * effort // space.dim**2
-        count, spare = max(1, min(3 * effort, affordable)), spare[:affordable]
+        affordable = 600 * effort // space.dim**2
+        count, spare = min(3 * effort, affordable), spare[: affordable * (affordable > 3)]
+        # Where a climb costs thousands, only a start that is already high is worth one.
+        count += (
+            not count and look.values[:1].max(initial=-np.inf) > top.log_density - 20 * space.dim
+        )
         starts = np.concatenate([look.points[:count], points[spare]])
         heights = np.append(look.values[:count], values[spare])
         new = climb(target, starts, heights, peaks, wary=rugged)[0] if len(starts) else []

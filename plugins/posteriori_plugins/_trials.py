@@ -96,14 +96,14 @@ class Trial:
             lost = np.minimum.accumulate(scatter[::-1])[::-1] > LOST
             if lost.any():
                 frontier = u[outer[SLAB * lost.argmax() + SLAB // 2]]
-                worst = max(worst, weights[u > frontier - 0.4].sum())
+                worst = max(worst, 2 * weights[u > frontier - 0.4].sum())
         return worst
 
     @property
-    def span(self) -> po.Array:
-        """The range of each coordinate over the heaviest points."""
-        heaviest = np.argsort(self.log_proposal - self.values)[: len(self.points) // 20 + 2]
-        return np.asarray(np.ptp(self.points[heaviest], axis=0))
+    def heaviest(self) -> po.Array:
+        """The twentieth of the points that have the largest weights."""
+        order = np.argsort(self.log_proposal - self.values)
+        return np.asarray(self.points[order[: len(order) // 20 + 2]])
 
     @property
     def efficiency(self) -> float:

@@ -28,7 +28,7 @@ import posteriori as po
 SHIFT, LOG_SCALE, BEND, SKEW, RIGHT, LEFT = range(6)
 ROLES = 6
 # Functions of one standardised coordinate. All but SQUARE grow at most linearly outside the data.
-ONE, LINEAR, SQUARE, ENERGY, SATURATING, *CURVES = range(9)
+ONE, LINEAR, SQUARE, ENERGY, HINGE, SATURATING, *CURVES = range(10)
 DRIVERS = 3
 INTERACTING = 12
 
@@ -59,7 +59,13 @@ def all_features(dim: int) -> tuple[Feature, ...]:
     drivers = range(min(DRIVERS, dim - 1))
     features = [(UNIT, UNIT)]
     for i in range(dim - 1):
-        kinds = [LINEAR, SQUARE, SATURATING, *([ENERGY] * (i > 1)), *(CURVES * (i in drivers))]
+        kinds = [
+            LINEAR,
+            SQUARE,
+            SATURATING,
+            *([ENERGY] * (i > 1)),
+            *([HINGE, *CURVES] * (i in drivers)),
+        ]
         if i >= INTERACTING:
             kinds = [LINEAR, ENERGY]
         features += [((i, kind), UNIT) for kind in kinds]
@@ -83,6 +89,8 @@ class Factors(dict[Factor, po.Array]):
             self[key] = u
         elif kind == SQUARE:
             self[key] = np.minimum(u * u, 100) - 1
+        elif kind == HINGE:
+            self[key] = 2 * np.sqrt(1 + u * u) - 2.7
         elif kind == SATURATING:
             self[key] = 2.5 * np.tanh(u / 2.5)
         elif kind == ENERGY:
@@ -114,7 +122,7 @@ class Pulled(NamedTuple):
 
 
 def _tail_powers(shape: po.Array) -> po.Array:
-    return np.asarray(np.exp(np.clip(shape[RIGHT - SKEW :], -1.6, 0.9)))
+    return np.asarray(np.exp(np.clip(shape[RIGHT - SKEW :], -1.6, 0.5)))
 
 
 def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:

@@ -130,7 +130,7 @@ class _Fit:
         self.active[:BEND, :, 0] = True
         self._frozen = np.zeros_like(self.active)
         if start.pinned:
-            unbounded = [f[0] in {(0, _warp.LINEAR), (0, _warp.SQUARE)} for f in self.features]
+            unbounded = [i == 0 and kind < _warp.SATURATING for (i, kind), _ in self.features]
             self._frozen[SHIFT] = self._frozen[..., unbounded] = self._frozen[LEFT, 0] = True
             self.active[BEND, :, 0] = True
             self.active &= ~self._frozen
