@@ -39,21 +39,32 @@ def test_a_funnel_is_explored_to_its_neck():
     assert post.evaluations < 400_000
 
 
-def test_a_centred_hierarchy_agrees_with_its_marginal_integral():
-    y = np.array([1.9, -0.4, 0.3, 2.6, -1.5, 0.8])
+def hierarchy(groups):
+    """A centred model with a scale for each group; the scales' exact means; the log evidence."""
+    y = np.random.default_rng(0).normal(0, 1.25, (groups, 6))
 
     def log_density(theta, tau):
-        spread = stats.norm.logpdf(theta, 0, tau[:, None]) + stats.norm.logpdf(y, theta)
-        return spread.sum(-1) - tau
+        spread = stats.norm.logpdf(theta, 0, tau[..., None]) + stats.norm.logpdf(y, theta)
+        return spread.sum((1, 2)) - tau.sum(1)
 
-    params = {"theta": po.real(shape=6), "tau": po.positive()}
-    post = po.infer(
-        po.from_log_density(log_density, params, vectorized=True), method="tempering", rng=0
-    )
+    params = {"theta": po.real(shape=y.shape), "tau": po.positive(shape=groups)}
     tau = (np.arange(4000) + 0.5) / 200
-    mass = np.exp(stats.norm.logpdf(y, 0, np.hypot(1, tau)[:, None]).sum(-1) - tau) / 200
-    assert_near(post.mean("tau"), mass @ tau / mass.sum())
-    assert_near(post.log_evidence, math.log(mass.sum()))
+    mass = np.exp(stats.norm.logpdf(y[:, None], 0, np.hypot(1, tau)[:, None]).sum(-1) - tau) / 200
+    target = po.from_log_density(log_density, params, vectorized=True)
+    return target, mass @ tau / mass.sum(1), np.log(mass.sum(1)).sum()
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_centred_hierarchy_agrees_with_its_marginal_integral(groups):
+    target, means, log_evidence = hierarchy(groups)
+    post = po.infer(target, method="tempering", rng=0)
+    assert_near(post.mean("tau"), means)
+    assert_near(post.log_evidence, log_evidence)
+
+
+def test_a_neck_beyond_reach_is_flagged():
+    with pytest.warns(po.ConvergenceWarning, match="did not mix"):
+        po.infer(hierarchy(3)[0], method="tempering", tol=0.03, max_evaluations=600_000, rng=0)
 
 
 def test_the_far_end_of_a_curved_ridge_is_reached():
