@@ -1,10 +1,13 @@
 """maximize: right modes and sds, on bounds too, and a plain reason wherever there is none."""
 
 import math
+import warnings
 
 import attrs
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import posteriori as po
@@ -58,6 +61,7 @@ REGULAR = {
         [2.45e6, 0],
         [1e-3, 1e3],
     ),
+    "from an absurdly steep start": (line(lambda x: -np.exp(x * x), start=20.0), 0, 0.5**0.5),
     "tiny": (line(lambda x: -((1e20 * x - 3) ** 2) / 2), 3e-20, 1e-20),
     "huge": (line(lambda x: -((1e-20 * x - 3) ** 2) / 2), 3e20, 1e20),
     "domain error": (line(lambda x: 2 * math.log(x) - x), 2, 2**0.5),
@@ -156,6 +160,33 @@ def test_without_a_start_a_higher_peak_across_a_valley_is_preferred(method):
     assert nearest.values["x"] == pytest.approx(-3)
 
 
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    seed=st.integers(0, 2**32),
+    dim=st.integers(1, 5),
+    offset=st.sampled_from([0, 1e3, -1e9]),
+    bounded=st.booleans(),
+    name=st.sampled_from(["newton", "bfgs"]),
+)
+def test_at_any_scale_it_is_right_or_flagged(seed, dim, offset, bounded, name):
+    rng = np.random.default_rng(seed)
+    turn = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
+    root = 10 ** rng.uniform(-6, 6, (dim, 1)) * turn * 10 ** rng.uniform(-1, 1, dim)
+    sds, whiten = np.linalg.norm(root, axis=1), np.linalg.inv(root).T
+    centre = sds * 10 ** rng.uniform(-1, 3, dim)
+    target = po.from_log_density(
+        lambda x: offset - np.hypot(1, (x - centre) @ whiten).sum(1),
+        po.positive(shape=dim) if bounded else po.real(shape=dim),
+        vectorized=True,
+    )
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        mode = po.maximize(target, method=name, rng=seed)
+    assert bool(warned) != mode.converged
+    if mode.converged:
+        assert np.abs((mode.values["x"] - centre) / sds).max() < 0.01
+        np.testing.assert_allclose(mode.sd["x"], sds, rtol=0.05)
+
+
 def test_it_leaves_a_saddle(method):
     target = plane(lambda x, y: -((x * x - 1) ** 2) - y * y, start=[0, 0])
     assert abs(po.maximize(target, method=method).values["x"]) == pytest.approx(1)
@@ -188,6 +219,18 @@ def test_some_entries_on_a_bound_and_some_off_it(method):
     np.testing.assert_allclose(mode.values["x"], exact, atol=1e-7)
     assert mode.on_bound == tuple(f"x[{i}]" for i in np.flatnonzero(exact == 0))
     np.testing.assert_allclose(mode.covariance, np.linalg.inv(design.T @ design), atol=1e-5)
+
+
+def test_a_bound_is_found_with_exact_derivatives(method):
+    target = po.from_likelihood(
+        lambda p: 10 * np.log1p(-p),
+        {"p": stats.uniform()},
+        gradient=lambda p: -10 / (1 - p),
+        hessian=lambda p: -10 / (1 - p) ** 2,
+    )
+    mode = po.maximize(target, method=method, rng=0)
+    assert mode.on_bound == ("p",)
+    assert mode.sd["p"] == pytest.approx(10**-0.5, rel=1e-3)
 
 
 @pytest.mark.parametrize("counts", [[3, 0, 5], [5, 3, 0], [5, 0, 0]])

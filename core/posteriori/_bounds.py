@@ -61,7 +61,8 @@ def slide_to_bounds(target: Target, point: Array, value: float, movable: Array) 
                 continue
         points = _along(point, axis, sides[0] * RUNGS)
         values = target.log_density(points)
-        if not ((values >= value - slack).any() or sides[0] * point[axis] > RUNGS[-1]):
+        beyond = sides[0] * point[axis] > RUNGS[-1] and values[-1] > -np.inf
+        if not (beyond or values.max() >= value - slack):
             continue
         rows, finite = space.natural(points), np.flatnonzero(values > -np.inf)
         level = finite[values[finite] >= values.max() - slack]

@@ -317,7 +317,7 @@ def curvature(
         slope, second, error = _measured(target, point, value, axes, noise)
         broken = ~(np.abs(second) + error < 1e100)
         if cliff := broken.any():
-            walled = broken.diagonal() if broken.diagonal().any() else broken.any(0)
+            walled = np.where(broken.diagonal().any(), broken.diagonal(), broken.any(0))
             crossed = walled | walled[:, None] | broken
             second, error = np.where(crossed, 0.0, second), np.where(crossed, 0.0, error)
         information, turn = np.linalg.eigh(-second)

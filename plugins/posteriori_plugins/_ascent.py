@@ -145,7 +145,10 @@ def secant_steps(state: Ascent, count: int) -> bool:
     """
     noise, height = state.noise(), state.value
     slope = state.derivatives(noise, cross=False)[0]
-    for _ in range(min(count, state.iterations_left)):
+    for taken in range(min(2 * count, state.iterations_left)):
+        # This near the end, a few more steps cost less than whatever would follow them.
+        if taken >= count and slope @ slope > 1e-6:
+            break
         state.iterations_left -= 1
         if not 1e-11 + noise / 10 < slope @ slope < math.inf:
             return True

@@ -9,6 +9,7 @@ from posteriori_plugins._ascent import Ascent, secant_steps
 
 REACHES = 4.0 ** np.arange(-26, 7)
 IDENTIFY = "Give it a proper prior, fix it at a number, or remove it."
+STAND_IN = " If this log density stands for zero, give start= values where it is positive."
 
 
 def names(space: po.Space, direction: po.Array, axes: po.Array) -> str:
@@ -81,7 +82,7 @@ def explain(state: Ascent, found: po.Curvature) -> po.Diagnostic | None:
             return po.Diagnostic(
                 f"The density {shape} along {moved} at {where}, so there is no single mode: "
                 "that direction is unidentified.",
-                IDENTIFY,
+                IDENTIFY + STAND_IN * (state.value <= -1e7 and not falls.any()),
                 fault="model",
                 code="unidentified",
             )

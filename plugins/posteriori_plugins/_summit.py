@@ -57,7 +57,7 @@ def _across_a_valley(
     """For each point, whether the straight way to the mode leads downhill."""
     between = points + np.array([0.3, 0.6])[:, None, None] * (mode.point - points)
     heights = target.log_density(between.reshape(-1, len(mode.point))).reshape(2, -1)
-    return np.asarray((np.diff(heights, axis=0, prepend=values[None]) < -0.5).any(0))
+    return np.asarray((heights < np.stack([values, heights[0]]) - 0.5).any(0))
 
 
 def _by_paths(
@@ -76,10 +76,7 @@ def _by_paths(
         except _Pole as pole:
             mode = _stopped(state, _no_mode.pole(state, pole.args[0]))
         except po.BudgetExhausted:
-            # The axes are still a guess at the sds, for whoever must make do without them.
-            unknown = np.zeros(len(state.axes))
-            guess = po.Curvature(state.axes, unknown, unknown, unknown > 0, state.roughness)
-            mode = attrs.evolve(_stopped(state, _no_mode.out_of_budget()), curvature=guess)
+            mode = _stopped(state, _no_mode.out_of_budget())
         slack = 1e-6 + 10 * state.roughness
         agreed = best is not None and abs(mode.log_density - best.log_density) <= slack
         if best is None or (
@@ -125,7 +122,15 @@ def _starts(
 
 
 def _stopped(state: Ascent, doubt: po.Diagnostic) -> po.Mode:
-    return po.Mode(point=state.point, log_density=state.value, converged=False, diagnostics=[doubt])
+    # The axes, none of them regular, are still a guess for whoever must make do without a mode.
+    unknown = np.zeros(len(state.axes))
+    return po.Mode(
+        point=state.point,
+        log_density=state.value,
+        converged=False,
+        diagnostics=[doubt],
+        curvature=po.Curvature(state.axes, unknown, unknown, unknown > 0, state.roughness),
+    )
 
 
 class _Pole(Exception):
@@ -200,7 +205,7 @@ def _polish(state: Ascent, found: po.Curvature) -> bool:
 
 
 def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
-    dim, polished = len(state.point), False
+    dim, polished, rescaled = len(state.point), False, False
     doubt: po.Diagnostic | None = _no_mode.out_of_iterations()
     for attempts_left in range(20 if dim <= FEW_AXES else 8, -1, -1):
         if not polished:
@@ -228,6 +233,11 @@ def _confirmed(state: Ascent, leg: Leg) -> po.Mode:
             or (polished := _polish(state, found))
             or _no_mode.escape(state, found)
         ):
+            continue
+        elif attempts_left and not (rescaled or found.information.all()):
+            # Axes that date from a far steeper place are too short to show any curvature.
+            state.axes = po.find_axes(state.target, state.point, state.value)[~state.held]
+            rescaled = True
             continue
         else:
             doubt = _no_mode.explain(state, found)

@@ -49,7 +49,7 @@ class Laplace:
         mode = self.optimizer.maximize(view, rng=rng)
         found = mode.curvature or po.curvature(view, mode.point)
         if found.held.any():
-            held = ", ".join(np.array(space.labels)[found.held])
+            held = ", ".join(dict.fromkeys(np.array(space.labels)[found.held]))
             raise po.UnsupportedTarget(
                 f"The MAP of {held} is on a bound, where the textbook normal approximation does "
                 "not hold. Use Laplace() in free coordinates, or po.infer."
