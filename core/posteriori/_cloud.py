@@ -41,7 +41,7 @@ class Cloud:
     Parameters
     ----------
     table
-        The natural values, then any derived quantities.
+        The natural values.
     weights
         They sum to one.
     rivals
@@ -56,14 +56,6 @@ class Cloud:
     design: Design
     rivals: Array | None = None
     noise: float = 0.0
-
-    def reweighted(self, log_factors: Array) -> tuple[Cloud, float]:
-        """The same points with their weights multiplied, and the log of the factors' mean."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            log_weights = np.log(self.weights) + log_factors
-            rivals = None if self.rivals is None else np.log(self.rivals) + log_factors
-        weights, rivals, kept, design, log_total = weigh(log_weights, self.design, rivals)
-        return Cloud(self.table[:, kept], weights, design, rivals, self.noise), log_total
 
     @functools.cached_property
     def kish(self) -> float:
@@ -140,9 +132,13 @@ class Cloud:
         rarer = np.where(value[:, None] > 0.5, 1 - indicator, indicator)
         mass, power = rarer @ self.weights, rarer @ np.square(self.weights)
         hits = np.where(power > 0, mass**2 / power, 0)
-        one_more = np.where(power > 0, power / mass, 0) + 1.5 * np.exp(-hits / 2) / self.effective
+        one_more = np.where(power > 0, power / mass, 0)
         if isinstance(self.design, Deterministic):
-            one_more = one_more * np.sqrt(1 + hits)
+            one_more *= np.sqrt(1 + hits)
+        elif isinstance(self.design, Replicated):
+            # Evenly spread replicates can all agree by chance, each with one point undecided.
+            one_more *= np.sqrt(np.clip(hits, 4, len(self.design.edges) + 3)) / 2
+        one_more += 1.5 * np.exp(-hits / 2) / self.effective
         return value, np.hypot(error, one_more) + self.noise * np.sqrt(value * (1 - value))
 
     @functools.cached_property
@@ -163,7 +159,9 @@ class Cloud:
             ladders = [self.ladder(row) for row in block]
             value = np.array([np.interp(levels, *ladder) for ladder in ladders])
             doubts = [self._probabilities(block <= cut[:, None])[1] for cut in value.T]
-            reach = 2 * np.array(doubts).T
+            wanted, room = 2 * np.array(doubts).T, np.minimum(levels, 1 - levels)
+            # The spacing of a few points is noise, so the slope is taken over more of them.
+            reach = np.maximum(wanted, np.minimum(12 / self.kish, room / 2))
             low, high = (
                 np.array([
                     np.interp(levels + sign * step, *ladder)
@@ -173,8 +171,8 @@ class Cloud:
             )  # fmt: skip
             # In a gap between modes all of the doubt lies to one side.
             error = np.maximum((high - low) / 4, np.maximum(high - value, value - low) / 2.4)
-            unseen = reach >= np.minimum(levels, 1 - levels)
-            return value, np.where(unseen, np.inf, error + EPSILON * np.abs(value))
+            error = error * np.nan_to_num(wanted / reach) + EPSILON * np.abs(value)
+            return value, np.where(wanted >= room, np.inf, error)
 
         value, error = _by_block(estimate, table)
         return value, error

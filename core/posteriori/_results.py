@@ -50,12 +50,13 @@ class Estimate:
     def __getitem__(self, index: Any) -> Estimate:
         return Estimate(self.value[index], self.error[index])
 
-    def __format__(self, spec: str) -> str:
-        return f"{self.value:{spec}} ± {self.error:{spec}}" if spec else repr(self)
-
     def __repr__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
         pairs = zip(np.ravel(self.value), np.ravel(self.error), strict=True)
-        texts = np.array([" ± ".join(rounded(*pair)) for pair in pairs])
+        parts = ((format(v, spec), format(e, spec)) if spec else rounded(v, e) for v, e in pairs)
+        texts = np.array([" ± ".join(part) for part in parts])
         shaped = texts.reshape(np.shape(self.value))
         return np.array2string(shaped, separator=", ", formatter={"all": str})
 

@@ -81,7 +81,7 @@ def check_weights(cloud: Cloud, labels: list[str], tol: float) -> list[Diagnosti
     mean, _, sd, sd_error = (moment[: len(labels)] for moment in cloud.own_moments)
     found = []
     # A tail that hides part of a mean shakes the sd first, so a steady sd needs no fit.
-    for i in np.flatnonzero(sd_error > 2 * min(tol, 0.02) * sd):
+    for i in np.flatnonzero((sd_error > 2 * min(tol, 0.02) * sd) & (sd > 1e-14 * np.abs(mean))):
         distance = np.abs(cloud.table[i] - mean[i]) / sd[i]
         first, second = weights * distance, weights * distance**2
         farthest = second.argmax()

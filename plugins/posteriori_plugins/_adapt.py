@@ -172,7 +172,7 @@ class Learner:
 
         The test also fires at tails that truly end, so it is eased each time that a refit fails it.
         """
-        if self.trials[-1].blind_mass() < 0.4 * max(tol, 1e-3) * 2**self._blind_rounds:
+        if self.trials[-1].blind_mass() < 0.4 * max(tol, 1e-3) * 1.5**self._blind_rounds:
             return True
         self._blind_rounds += 1
         return False
@@ -201,9 +201,11 @@ class Learner:
         fit = functools.partial(fit_warp, iterations=6 if close else 24, goal=misfit / 30)
 
         def on_axes(warp: Warp, evidence: Evidence, shape: po.Gaussian | None = None) -> Warp:
-            first = rounds == 1 and close and len(self.blend.warps) == 1
-            seen = (latest.points, latest.excess) if first else (evidence.points, evidence.weights)
-            frame = _frames.axis_frame(self.target.space, shape or warp.frame, *seen)
+            space, shape = self.target.space, shape or warp.frame
+            if rounds == 1 and close and len(self.blend.warps) == 1:
+                frame = _frames.axis_frame(space, shape, latest.points, latest.excess)
+            else:
+                frame = _frames.causal_frame(space, shape, evidence)
             return fit(Warp(_frames.standardised(frame, evidence)), evidence)
 
         def uncorrelated(warp: Warp, evidence: Evidence) -> Warp:

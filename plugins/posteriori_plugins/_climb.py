@@ -205,7 +205,7 @@ def climb(
         in_scale = (stretch < 2.5) | (shortened.min(1) < 1)
         promised = np.square(slope * shortened).sum(1) / 2
         lost_mass = party.note_mass(
-            full & (np.abs(eigenvalues).min(1) > 1e-3) & (scale.max(1) < 99)
+            full & smooth & (np.abs(eigenvalues).min(1) > 1e-3) & (scale.max(1) < 99)
         )
         strides = STRIDES * (0.01**party.failures)[:, None]
         # Along a log the density is often nearly straight, and Newton's step absurdly long.

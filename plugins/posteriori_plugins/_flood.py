@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 
+import attrs
 import numpy as np
 
 import posteriori as po
 from posteriori_plugins._climb import Peak
+from posteriori_plugins._frames import in_order
 from posteriori_plugins._lattice import MOST_NODES, Lattice, Rule, alternations, spread_by_one
 from posteriori_plugins._survey import Survey
 from posteriori_plugins._tails import improper
@@ -28,6 +30,14 @@ class _Spent(Exception):
 def _place(frame: po.Gaussian, step: float, corner: po.Array, positions: po.Array) -> po.Array:
     sds = STRETCH * np.sinh((positions + corner) * (step / STRETCH))
     return np.asarray(frame.mean + sds @ frame.root.T)
+
+
+def _upright(space: po.Space, peak: Peak) -> Peak:
+    """The peak in a frame led by its scales, so that going far along a location leaves them be."""
+    ordered = in_order(space, peak.gaussian, np.where(space.linear, 1e-9, 1))
+    sds = np.linalg.norm(ordered.root, axis=1, keepdims=True)
+    root = np.where(np.abs(ordered.root) > 1e-14 * sds, ordered.root, 0)
+    return attrs.evolve(peak, gaussian=po.Gaussian(ordered.mean, root))
 
 
 class _Patch:
@@ -116,7 +126,7 @@ class Flood:
             peak for peak, share in zip(survey.peaks, survey.shares, strict=True)
             if share > 1e-6 * stop.tol or not peak.regular
         ]  # fmt: skip
-        self.patches = [_Patch(peak) for peak in self.peaks[:MOST_PATCHES]]
+        self.patches = [_Patch(_upright(target.space, peak)) for peak in self.peaks[:MOST_PATCHES]]
         frame = self.peaks[0].gaussian
         around = frame.mean + np.concatenate([0 * frame.root[:1], frame.root.T])
         rows = target.space.natural(around)

@@ -21,9 +21,12 @@ def matched(reference: po.Gaussian, points: po.Array, weights: po.Array) -> po.G
 
 def standardised(frame: po.Gaussian, evidence: Evidence) -> po.Gaussian:
     """The frame moved and stretched along its own axes to fit the points."""
-    u = frame.whiten(evidence.points)
-    shift = evidence.weights @ u
-    sds = 1.25 * evidence.weights @ np.abs(u - shift) + 1e-9
+    # Quantiles serve even where there is no mean.
+    u = np.ascontiguousarray(frame.whiten(evidence.points).T)
+    order = np.argsort(u, axis=1)
+    totals, rows = np.cumsum(evidence.weights[order], axis=1), np.arange(len(u))
+    low, high = (u[rows, order[rows, (totals < level).sum(1)]] for level in (0.13, 0.87))
+    shift, sds = (low + high) / 2, (high - low) / 2.25 + 1e-9
     return po.Gaussian(frame.mean + frame.root @ shift, frame.root * sds)
 
 
@@ -66,12 +69,24 @@ def rotated_frame(shape: po.Gaussian, evidence: Evidence) -> po.Gaussian:
     z = np.clip(frame.whiten(evidence.points), -6, 6)
     thirds = np.array([((z.T * (weights * column)) @ z).ravel() for column in z.T])
     rotation = np.linalg.eigh(thirds @ thirds.T)[1]
-    y = z @ rotation
+    order = np.argsort(-_causality(z @ rotation, weights))
+    return po.Gaussian(frame.mean, frame.root @ rotation[:, order])
+
+
+def causal_frame(space: po.Space, shape: po.Gaussian, evidence: Evidence) -> po.Gaussian:
+    """A Cholesky frame of the coordinates themselves, for a target that is far from normal."""
+    offsets = evidence.points - evidence.weights @ evidence.points
+    y = np.clip(offsets / (np.sqrt(evidence.weights @ np.square(offsets)) + 1e-300), -6, 6)
+    influence = np.nan_to_num(_causality(y, evidence.weights))
+    return in_order(space, shape, influence + 0.3 * influence.max() + 1e-9)
+
+
+def _causality(y: po.Array, weights: po.Array) -> po.Array:
+    """How much better each standardised column predicts the others than they predict it."""
     squares = np.square(y) - weights @ np.square(y)
     squares /= np.sqrt(weights @ np.square(squares))
     # What row k gains in log likelihood as a predictor of column j's mean, or of its scale.
     bending = -np.log1p(-np.minimum(np.square((squares.T * weights) @ y), 0.99)) / 2
     scaling = np.square((y.T * weights) @ np.log(np.square(y) + 0.05)) / 4
     gains = np.maximum(bending, scaling)
-    order = np.argsort(-np.maximum(gains - gains.T, 0).sum(1))
-    return po.Gaussian(frame.mean, frame.root @ rotation[:, order])
+    return np.asarray(np.maximum(gains - gains.T, 0).sum(1))

@@ -11,9 +11,10 @@ import math
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._climb import newton_axes, slopes_along
+from posteriori_plugins._climb import Peak, newton_axes, slopes_along
 from posteriori_plugins._frames import in_order, likely_causes
 from posteriori_plugins._scan import remaining
+from posteriori_plugins._tails import improper
 from posteriori_plugins._warp import BEND, LEFT, LINEAR, LOG_SCALE, ROLES, UNIT, Warp
 
 MOST_CANDIDATES = 16
@@ -57,6 +58,21 @@ def first_warp(target: po.Target, neck: po.Gaussian, bulk: po.Array) -> Warp | N
         return opened
     profiled = _profiled(target, neck.mean, stride * unit, axes)
     return profiled and Warp(profiled)
+
+
+def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
+    """A neck that holds as much mass at every depth, as under a 1 / tau prior for a group scale."""
+    frame, space = peak.gaussian, target.space
+    narrowest = 1 / np.linalg.norm(peak.whitener, axis=1).max()
+    if peak.regular or space.dim == 1 or narrowest > 1e-3 or remaining(target) < 400 * space.dim:
+        return []
+    leader, stride = _leader(target, frame)
+    unit = np.arange(space.dim) == leader
+    axes = in_order(space, frame, 1 + 1e9 * unit).root.T[1:]
+    stations = frame.mean + np.outer([-3, 0, 4, 8], stride * unit)
+    values, log_sds, _ = _widths(target, stations, np.stack([axes] * len(stations)))
+    level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
+    return [improper([space.labels[leader]], flat=False)] if level else []
 
 
 def _profiled(

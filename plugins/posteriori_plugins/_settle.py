@@ -11,6 +11,7 @@ from posteriori_plugins._scan import remaining
 
 ROUNDS = 14
 MOST_DIM = 6
+SLICE = np.outer([-1, 1], np.geomspace(1e-3, 3e4, 20)).ravel()
 
 
 def softmax(log_weights: po.Array) -> po.Array:
@@ -40,9 +41,33 @@ def settle(target: po.Target, peaks: list[Peak], rng: np.random.Generator) -> li
         rough = [other for other in settled if not other.regular]
         if not peak.regular and any(other.distances(peak.gaussian.mean) < 3 for other in rough):
             continue
+        if not peak.regular and not peak.neck and remaining(target) > 400 * target.space.dim:
+            peak = _rescaled(target, peak, rng)
         fits = not peak.regular and target.space.dim <= MOST_DIM
         settled.append(_matched(target, peak, rng) if fits else peak)
     return settled
+
+
+def _rescaled(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
+    """The better of the peak's shape and that of slices through it, at the best overall size.
+
+    At a kink the curvature depends on the step, and may be wrong by any factor.
+    """
+    mean, root, dim = peak.gaussian.mean, peak.gaussian.root, target.space.dim
+    steps = np.outer(SLICE, 1 / np.linalg.norm(peak.whitener, axis=1))
+    slices = target.log_density((mean + steps[..., None] * np.eye(dim)).reshape(-1, dim))
+    logs = slices.reshape(steps.shape) + np.log(np.abs(steps))
+    weights = np.exp(logs - logs.max(0))
+    shift = (weights * steps).sum(0) / weights.sum(0)
+    sds = np.sqrt((weights * np.square(steps - shift)).sum(0) / weights.sum(0))
+    shapes = [po.Gaussian(mean, size * root) for size in (1, 2, 4)]
+    if np.isfinite(sds).all() and sds.all():
+        shapes += [po.Gaussian(mean + shift, size * np.diag(sds)) for size in (0.3, 0.6, 1)]
+    z = rng.standard_normal((24, dim))
+    found = target.log_density(np.concatenate([shape.mean + z @ shape.root.T for shape in shapes]))
+    # The variational bound on the mass, by an upper quantile so that walls do not decide it.
+    bounds = np.sort(found.reshape(len(shapes), -1))[:, 16] + [shape.log_volume for shape in shapes]
+    return attrs.evolve(peak, gaussian=shapes[int(bounds.argmax())])
 
 
 def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
@@ -55,8 +80,11 @@ def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
         z = rng.standard_normal((size, dim)) / np.sqrt(rng.chisquare(4, (size, 1)) / 4)
         old = peak.gaussian
         values = target.log_density(old.mean + z @ old.root.T)
-        if np.count_nonzero(values > -np.inf) < 3 * dim:
-            peak = attrs.evolve(peak, gaussian=po.Gaussian(old.mean, old.root / 4))
+        if (
+            np.count_nonzero(values > -np.inf) < 2 * dim
+            or values.max() < peak.log_density - 10 * dim
+        ):
+            peak = attrs.evolve(peak, gaussian=po.Gaussian(old.mean, old.root / 2.5))
             continue
         weights, power = tempered(values + (2 + dim / 2) * np.log1p((z * z).sum(1) / 4), 0.15)
         shift = weights @ z

@@ -7,10 +7,11 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._climb import Peak, climb
+from posteriori_plugins._funnel import bottomless
 from posteriori_plugins._lookouts import look_round
 from posteriori_plugins._scan import remaining, scan
 from posteriori_plugins._settle import settle
-from posteriori_plugins._tails import check_tails, farthest, flat_ridge, ray_origin, rays
+from posteriori_plugins._tails import Rays, check_tails, curved_ridge, flat_ridge
 
 # Peaks with less than exp(-25) of the largest mass are forgotten.
 RELEVANT = 25.0
@@ -51,16 +52,17 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     peaks, spare = _ranked(peaks), np.flatnonzero(~first)[: 24 * rugged : 3]
     probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(peaks) == 1 else 4
     for _ in range(ROUNDS):
-        if flat := flat_ridge(space, peaks[0]):
+        if flat := flat_ridge(target, peaks[0]):
             return Survey(peaks[:1], tuple(flat))
         if remaining(target) < 3000 * effort + 40 * space.dim and probed:
             break
         top, fresh = peaks[0], peaks[0] is not probed
-        steps = rays(space, top) if fresh else np.empty((0, space.dim))
-        far = ray_origin(top) + farthest(space, steps)[:, None] * steps
-        look = look_round(target, peaks, effort, far, rng, cast_net=fresh)
+        rays = Rays.out_of(space, top)
+        look = look_round(
+            target, peaks, effort, rays.points[1, : None if fresh else 0], rng, cast_net=fresh
+        )
         if fresh:
-            probed, diagnostics = top, check_tails(target, top, steps, look.extra_values)
+            probed, diagnostics = top, check_tails(target, top, rays, look.extra_values)
             if Survey(peaks, tuple(diagnostics)).improper:
                 return Survey(peaks[:1], tuple(diagnostics))
         affordable = 600 * effort // space.dim**2
@@ -79,6 +81,12 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
         if not (relevant or (new and effort == 1)) or len(peaks) > MOST_PEAKS:
             break
         effort = min(4 * effort, 8)
+    if (
+        flat := flat_ridge(target, peaks[0])
+        or curved_ridge(target, peaks)
+        or bottomless(target, peaks[0])
+    ):
+        return Survey(peaks[:1], tuple(flat))
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - RELEVANT]
     if len(peaks) > MOST_PEAKS and all(peak.regular for peak in peaks):
         diagnostics.append(_too_many_modes())

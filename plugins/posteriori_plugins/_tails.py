@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._climb import Peak, is_endless
+from posteriori_plugins._climb import Peak, climb, is_endless
 
 FARTHEST_SDS = 1e12
 FARTHEST_LOG = 60.0
+ENDLESS_LOG = 300.0
 NEGLIGIBLE = -7.0
 
 
 def _listed(space: po.Space, weights: po.Array) -> list[str]:
     """The labels of the coordinates that take a real part in a direction."""
-    chosen = np.flatnonzero(np.abs(weights) > 0.1 * np.abs(weights).max())
+    chosen = np.flatnonzero(np.abs(weights * 1.0) > 0.1 * np.abs(weights * 1.0).max())
     return list(dict.fromkeys(space.labels[i] for i in chosen))[:8]
 
 
@@ -36,11 +39,15 @@ def improper(labels: list[str], flat: bool) -> po.Diagnostic:
     )
 
 
-def flat_ridge(space: po.Space, peak: Peak) -> list[po.Diagnostic]:
-    """A direction in which the climb found no curvature at all."""
-    root = peak.gaussian.root
-    if peak.log_density > 1e100 or np.abs(peak.gaussian.mean).max() > 1e100:
-        return [improper(_listed(space, peak.gaussian.mean), flat=False)]
+def flat_ridge(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
+    """A direction in which the climb found no end, or no curvature at all."""
+    space, (mean, root) = target.space, (peak.gaussian.mean, peak.gaussian.root)
+    if (runaway := ~space.linear & (mean > ENDLESS_LOG)).any():
+        # A density that ignores a positive parameter rises for ever in its log.
+        ends = po.WithoutJacobian(target).log_density(np.stack([mean, mean * ~runaway]))
+        return [improper(_listed(space, runaway), flat=bool(np.ptp(ends) < 0.01))]
+    if peak.log_density > 1e100 or np.abs(mean).max() > 1e100:
+        return [improper(_listed(space, mean), flat=False)]
     if is_endless(root):
         return [improper(_listed(space, np.minimum(np.abs(root).max(1), 1e40)), flat=True)]
     # How many times wider each coordinate is than when the others are held still.
@@ -50,61 +57,96 @@ def flat_ridge(space: po.Space, peak: Peak) -> list[po.Diagnostic]:
     return []
 
 
-def rays(space: po.Space, peak: Peak) -> po.Array:
-    """Steps of one sd along each coordinate, alone and with the others following, both ways."""
-    root = peak.gaussian.root
-    following = (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
-    alone = np.diag(1 / np.linalg.norm(peak.whitener, axis=1))
-    steps = following if space.dim == 1 else np.concatenate([alone, following])
-    return np.concatenate([steps, -steps])
+def curved_ridge(target: po.Target, peaks: list[Peak]) -> list[po.Diagnostic]:
+    """A line of equally high peaks that goes on far beyond those found, as along a * b = 1."""
+    space, top = target.space, max(peak.log_density for peak in peaks)
+    level = np.array([peak.gaussian.mean for peak in peaks if peak.log_density > top - 0.05])
+    if len(level) < 3:
+        return []
+    spread = np.ptp(level, axis=0) * space.linear
+    moving = np.flatnonzero(spread > 3 / np.linalg.norm(peaks[0].whitener, axis=1))[:4]
+    starts = level[np.abs(level[:, moving]).argmax(0)] + 0.0
+    starts[np.arange(len(moving)), moving] *= 1e5
+    values = target.log_density(starts)
+    if not (alive := values > -np.inf).any():
+        return []
+    for peak in climb(target, starts[alive], values[alive], [], wary=True)[0]:
+        far = np.abs(peak.gaussian.mean - level[0]) > 10 * spread
+        if peak.log_density > top - 0.5 and far[moving].any():
+            return [improper([*dict.fromkeys(space.labels[i] for i in moving)], flat=True)]
+    return []
 
 
-def ray_origin(peak: Peak) -> po.Array:
-    """A little off the peak, so that no ray runs down the massless neck of a funnel."""
-    dim = len(peak.gaussian.mean)
-    return np.asarray(
-        peak.gaussian.mean + peak.gaussian.root @ np.cos(np.arange(dim) ** 2) / dim**0.5 / 4
-    )
+class Rays(NamedTuple):
+    """A middling and a far point on each of several paths from a peak, `(2, paths, dim)`.
 
+    `log_volumes` is the room that each point stands for, over the room at the peak.
+    """
 
-def farthest(space: po.Space, steps: po.Array) -> po.Array:
-    """How many steps each ray is followed for."""
-    logs = np.abs(steps[:, ~space.linear]).max(1, initial=1e-300)
-    return np.asarray(np.minimum(FARTHEST_LOG / logs, FARTHEST_SDS))
+    points: po.Array
+    log_volumes: po.Array
+
+    @classmethod
+    def out_of(cls, space: po.Space, peak: Peak) -> Rays:
+        root, dim = peak.gaussian.root, space.dim
+        # An offset keeps every ray out of the massless neck of a funnel.
+        oblique = root @ np.cos(np.arange(dim) ** 2) / dim**0.5
+        origin = peak.gaussian.mean + oblique / 4
+        # One sd along each coordinate: alone, and with the others following.
+        steps = (root / np.linalg.norm(root, axis=1, keepdims=True)) @ root.T
+        if dim > 1:
+            steps = np.concatenate([np.diag(1 / np.linalg.norm(peak.whitener, axis=1)), steps])
+        steps = np.concatenate([steps, -steps])
+        logs = np.abs(steps[:, ~space.linear]).max(1, initial=1e-300)
+        reach = np.minimum(FARTHEST_LOG / logs, FARTHEST_SDS)
+        logged = reach < FARTHEST_SDS
+        lengths = np.stack([np.where(logged, reach / 2, np.sqrt(reach)), reach])
+        points, volumes = (
+            origin + lengths[..., None] * steps,
+            np.log(np.where(logged, reach, lengths)),
+        )
+        if dim == 1 or not (count := np.count_nonzero(space.linear)):
+            return cls(points, volumes)
+        # Cones widen in all linear coordinates at once, alone or as one scale grows with them.
+        growth = np.log([[FARTHEST_SDS**0.5], [FARTHEST_SDS]])
+        scales = np.eye(dim)[~space.linear & ~space.boxed][:4]
+        cones = origin + np.exp(growth)[..., None] * oblique * space.linear / 2
+        cones = cones + growth[..., None] * np.concatenate([np.zeros((1, dim)), scales])
+        room = np.repeat(count * growth, cones.shape[1], axis=1)
+        return cls(np.concatenate([points, cones], 1), np.concatenate([volumes, room], 1))
 
 
 def check_tails(
-    target: po.Target, peak: Peak, steps: po.Array, far_values: po.Array
+    target: po.Target, peak: Peak, rays: Rays, far_values: po.Array
 ) -> list[po.Diagnostic]:
-    """Name what diverges, given the log density at the `farthest` point of each ray."""
-    space, centre, reach = target.space, ray_origin(peak), farthest(target.space, steps)
+    """Name what diverges, given the log density at the far point of each ray."""
+    space, centre = target.space, peak.gaussian.mean
     # A second moment gains at most this much from distance, so lower rays need no second look.
-    gain = np.log(reach) + 2 * np.maximum(np.log(reach), FARTHEST_LOG * (reach < FARTHEST_SDS))
-    suspect = far_values - peak.log_density + gain > NEGLIGIBLE
+    suspect = far_values - peak.log_density + rays.log_volumes[1] + 2.5 * FARTHEST_LOG > NEGLIGIBLE
     if not suspect.any():
         return []
-    steps, reach, far_values = steps[suspect], reach[suspect], far_values[suspect]
-    logged = reach < FARTHEST_SDS
-    lengths = np.stack([np.where(logged, reach / 2, np.sqrt(reach)), reach])
-    points = centre + lengths[..., None] * steps
-    heights = np.stack([target.log_density(points[0]), far_values]) - peak.log_density
-    # The mass in each e-fold of distance, or each unit of a log.
-    mass = heights + np.where(logged, 0, np.log(lengths))
+    points = rays.points[:, suspect]
+    heights = np.stack([target.log_density(points[0]), far_values[suspect]]) - peak.log_density
+    masses = heights + rays.log_volumes[:, suspect]
 
     def diverges(terms: po.Array) -> po.Array:
-        return np.asarray((terms[1] > NEGLIGIBLE) & (terms[1] > terms[0] - 0.7))
+        return np.asarray((terms[1] > NEGLIGIBLE) & (terms[1] > terms[0] - 0.02))
 
-    if (unbounded := diverges(mass + np.log(reach) * logged)).any():
+    if (unbounded := diverges(masses)).any():
         ray = np.where(unbounded, heights[1], -np.inf).argmax()
-        sds = np.linalg.norm(peak.gaussian.root, axis=1)
-        flat = bool(np.ptp(heights[:, ray]) < 0.01 and abs(heights[1, ray]) < 0.2)
-        return [improper(_listed(space, steps[ray] / sds), flat)]
+        moved = (points[1, ray] - centre) / np.linalg.norm(peak.gaussian.root, axis=1)
+        labels = _listed(space, moved)
+        level = np.ptp(heights[:, ray]) < 0.01 and abs(heights[1, ray]) < 0.2
+        # Flat in one log is a pole or a slow tail, not a parameter that does nothing.
+        return [
+            improper(labels, bool(level and (len(labels) > 1 or space.linear[abs(moved).argmax()])))
+        ]
     here = space.natural(centre[None])
     spread = np.abs(space.natural(centre + peak.gaussian.root.T) - here).max(0) + 1e-300
-    there = space.natural(points.reshape(-1, space.dim)).reshape(2, len(steps), -1)
+    there = space.natural(points.reshape(-1, space.dim)).reshape(*masses.shape, -1)
     distance = np.log(np.abs(there - here) / spread + 1e-300)
-    first, second = (diverges(mass[..., None] + k * distance).any(0) for k in (1, 2))
+    first, second = (diverges(masses[..., None] + k * distance).any(0) for k in (1, 2))
     return [
         po.infinite_moment(space.layout.labels[i], 1 if first[i] else 2)
-        for i in np.flatnonzero(second)[:3]
+        for i in np.flatnonzero(second)[np.argsort(~first[second], kind="stable")][:3]
     ]

@@ -31,6 +31,8 @@ class Trial:
         The log weights that the points would have if the proposal's guess were exact.
     excess
         The normalised weights less the ideal ones.
+    stakes
+        The normalised weights, raised for points so far out that they matter more to a mean.
     misfit
         The variance, for each point, that the proposal's flaws add to the worst estimate.
     divergence
@@ -43,6 +45,7 @@ class Trial:
     log_proposal: po.Array
     log_ideal: po.Array
     excess: po.Array = np.empty(0)
+    stakes: po.Array = np.empty(0)
     effective: float = 0.0
     misfit: float = np.inf
     divergence: float = np.inf
@@ -67,6 +70,7 @@ class Trial:
         return attrs.evolve(
             trial,
             excess=weights - ideal,
+            stakes=weights * np.sqrt(np.clip(np.nan_to_num(squares.max(1)) / 9, 1, 1e4)),
             effective=1 / (weights @ weights),
             misfit=len(points)
             * np.clip(np.nan_to_num(flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),
@@ -96,7 +100,7 @@ class Trial:
             lost = np.minimum.accumulate(scatter[::-1])[::-1] > LOST
             if lost.any():
                 frontier = u[outer[SLAB * lost.argmax() + SLAB // 2]]
-                worst = max(worst, 2 * weights[u > frontier - 0.4].sum())
+                worst = max(worst, 2 * self.stakes[alive][u > frontier - 0.4].sum())
         return worst
 
     @property

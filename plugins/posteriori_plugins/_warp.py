@@ -88,7 +88,7 @@ class Factors(dict[Factor, po.Array]):
         if kind == LINEAR:
             self[key] = u
         elif kind == SQUARE:
-            self[key] = np.minimum(u * u, 100) - 1
+            self[key] = np.minimum(u * u, 1e4) - 1
         elif kind == HINGE:
             self[key] = 2 * np.sqrt(1 + u * u) - 2.7
         elif kind == SATURATING:

@@ -36,7 +36,7 @@ SIGNIFICANT = 5.0
 SMALLEST_GAIN = 2e-5
 OUTLIER = 8.0
 TURNING = 5
-# The log of the factor by which a fit may move its mass off to where there are no points.
+# In few dimensions, the log of the factor by which a fit may move its mass off to where there are no points.
 MOST_ESCAPED = 3.0
 
 
@@ -140,7 +140,7 @@ class _Fit:
             coefficients, np.eye(dim), Factors(self.u).products(self.features)
         )
         self._single = self.state.products.astype(np.float32)
-        self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED
+        self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED - 0.3 * dim
 
     def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
         pulled = pull(turn @ self.u if self.turning[0].size else self.u, products, coefficients)

@@ -43,7 +43,9 @@ class Auto:
                 return posterior
         stop.announce("importance")
         learner = Learner(target, found, rng, warps=True, splits=True)
-        posterior = _importance(learner, stop).annotated(diagnostics=found.diagnostics)
+        posterior = _importance(learner, stop)
+        if found.diagnostics:
+            return attrs.evolve(posterior, diagnostics=found.diagnostics)
         if _is_final(posterior, stop):
             return posterior
         if drift := learner.drift():
