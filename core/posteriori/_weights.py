@@ -42,10 +42,10 @@ def pareto_shape(values: Array) -> float:
 def _hidden_share(terms: Array, limit: float) -> float | None:
     """The tail's shape, if what it implies beyond the largest term exceeds `limit`."""
     largest = terms.max()
-    if 9 * (largest - terms.mean()) < limit:
+    if 4 * (largest - terms.mean()) < limit:
         return None
     shape = pareto_shape(terms)
-    bounded = min(shape, 0.9)
+    bounded = min(shape, 0.8)
     return shape if shape > 0.7 and largest * bounded / (1 - bounded) > limit else None
 
 

@@ -172,7 +172,7 @@ class Learner:
 
         The test also fires at tails that truly end, so it is eased each time that a refit fails it.
         """
-        if self.trials[-1].blind_mass() < 0.4 * max(tol, 1e-3) * 1.5**self._blind_rounds:
+        if self.trials[-1].blind_mass() < 0.4 * max(tol, 1e-3) * 2**self._blind_rounds:
             return True
         self._blind_rounds += 1
         return False

@@ -162,7 +162,8 @@ class _Party:
         point, value, root = self.points[row], self.values[row], self.axes[row].T
         neck = None
         if lost_mass > NECK_DEPTH:
-            neck = _invertible(point, root)
+            # At a kink the measured width collapses too, but the density does not rise.
+            neck = _invertible(point, root) if value > self.best_values[row] + 2 else None
             point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
         regular = regular and lost_mass <= NECK_DEPTH
         return Peak(_invertible(point, root), float(value), regular, neck)

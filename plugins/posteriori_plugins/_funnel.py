@@ -38,8 +38,9 @@ def _leader(target: po.Target, neck: po.Gaussian) -> tuple[int, float]:
     candidates = np.argsort(-likely_causes(space), kind="stable")[:MOST_CANDIDATES]
     steps = np.where(space.linear, sds, np.minimum(sds, 0.5))
     points = neck.mean + np.concatenate([np.zeros((1, space.dim)), np.diag(steps)[candidates]])
-    log_sds = _widths(target, points, np.stack([neck.root.T] * len(points)))[1]
-    growth = np.nansum(log_sds[1:] - log_sds[0], axis=1)
+    values, log_sds, _ = _widths(target, points, np.stack([neck.root.T] * len(points)))
+    # A step that leaves the neck altogether measures only rounding.
+    growth = np.nansum(log_sds[1:] - log_sds[0], axis=1) * (values[1:] > values[0] - 1e4)
     best = np.abs(growth).argmax()
     leader = int(candidates[best])
     return leader, math.copysign(2 * sds[leader] if space.linear[leader] else 0.6, growth[best])
@@ -123,7 +124,7 @@ def _opened(target: po.Target, neck: po.Gaussian, way: po.Array, axes: po.Array)
     coefficients = np.zeros((ROLES, len(way), 2))
     coefficients[LOG_SCALE, 1:] = np.column_stack([np.full(len(rates), 0.1), rates])
     coefficients[BEND, 1:, 0] = np.clip(offsets[best], -2, 2) / 2
-    coefficients[LOG_SCALE, 0, 0], coefficients[LEFT, 0, 0] = -0.5, -0.9
+    coefficients[LOG_SCALE, 0, 0], coefficients[LEFT, 0, 0] = -0.5, -1.0
     root = np.column_stack([way / depth, grown[best].T * np.exp(log_sds[best])])
     features = ((UNIT, UNIT), ((0, LINEAR), UNIT))
     return Warp(po.Gaussian(stations[best], root), features, coefficients, pinned=True)

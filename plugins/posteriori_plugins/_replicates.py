@@ -171,17 +171,18 @@ class Replicates:
             log_weights = np.where(values > -np.inf, values - log_proposal, -np.inf)
         return po.Posterior.from_replicates(self.target, points, log_weights)
 
-    def finish(self, stop: po.Stop) -> po.Posterior:
-        """Grow until `stop` is met, or its budget or the memory limit is near."""
+    def finish(self, stop: po.Stop, patience: int = 2) -> po.Posterior:
+        """Grow until `stop` is met, or its budget or the memory limit is near.
+
+        More points may settle a doubt about the weights, so it grows `patience` times for that.
+        """
         first = min(max(REPLICATES - self.count, 0), stop.remaining // self.each)
         if first or self.count < 2:
             self.add(max(first, 2 - self.count))
-        doubted = 0
         while True:
             posterior, size = self.posterior(), self.count * self.each
             if (shortfall := stop.shortfall(posterior)) <= 1:
-                # More points may settle a doubt about the weights, but not for ever.
-                if not posterior.check(stop.tol) or (doubted := doubted + 1) > 2:
+                if not posterior.check(stop.tol) or (patience := patience - 1) < 0:
                     return posterior
                 shortfall = 1.4
             room = min(stop.remaining, MOST_NUMBERS // self.target.space.dim - size)

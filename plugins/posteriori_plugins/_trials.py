@@ -70,7 +70,7 @@ class Trial:
         return attrs.evolve(
             trial,
             excess=weights - ideal,
-            stakes=weights * np.sqrt(np.clip(np.nan_to_num(squares.max(1)) / 9, 1, 1e4)),
+            stakes=weights * np.sqrt(np.clip(np.nan_to_num(squares.max(1)) / 25, 1, 1e4)),
             effective=1 / (weights @ weights),
             misfit=len(points)
             * np.clip(np.nan_to_num(flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),

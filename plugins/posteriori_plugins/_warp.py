@@ -121,8 +121,18 @@ class Pulled(NamedTuple):
     hypot_squared: po.Array
 
 
+def squashed(log_powers: po.Array) -> tuple[po.Array, po.Array]:
+    """The tails' log powers held smoothly within bounds, and the slope of that.
+
+    Much lighter tails would also pull in the heavy-tailed copies, which guard the fit.
+    """
+    bounds = np.where(log_powers > 0, 0.6, 1.8)
+    shares = np.tanh(log_powers / bounds)
+    return bounds * shares, 1 - shares**2
+
+
 def _tail_powers(shape: po.Array) -> po.Array:
-    return np.asarray(np.exp(np.clip(shape[RIGHT - SKEW :], -1.6, 0.5)))
+    return np.asarray(np.exp(squashed(shape[RIGHT - SKEW :])[0]))
 
 
 def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:

@@ -80,7 +80,7 @@ def _welcome(dim: int) -> po.Array:
     return np.stack([2.0 * shifts, scales * (1.0 + straight), bends]).astype("f4")
 
 
-def _scores(pulled: Pulled) -> po.Array:
+def _scores(pulled: Pulled, coefficients: po.Array) -> po.Array:
     """The derivative of the map's log density by each role of each coordinate, `(ROLES, dim, n)`."""
     z, _, scaled, r, inverse_scale, t, power, cosh, hypot_squared = pulled
     scores = np.empty((ROLES, *z.shape), dtype=np.float32)
@@ -91,6 +91,7 @@ def _scores(pulled: Pulled) -> po.Array:
     by_power = z * z - t * by_t
     scores[SKEW + 1] = by_power * (t > 0)
     scores[SKEW + 2] = by_power - scores[SKEW + 1]
+    scores[SKEW + 1 :] *= _warp.squashed(coefficients[SKEW + 1 :, :, :1])[1]
     return np.clip(scores, -1e6, 1e6, out=scores)
 
 
@@ -211,7 +212,10 @@ class _Fit:
             np.abs(state.gaps) > 1e-6, excess / np.maximum(state.gaps, -4), state.fitted
         )
         excess, weights = excess.astype(np.float32), np.abs(weights).astype(np.float32)
-        scores, noise = _scores(state.pulled), 2 * max(state.loss, 0) / self.effective
+        scores, noise = (
+            _scores(state.pulled, state.coefficients),
+            2 * max(state.loss, 0) / self.effective,
+        )
         self._recruit(scores, excess, weights, max(SIGNIFICANT * noise, SMALLEST_GAIN))
         roles, rows, columns = terms = np.nonzero(self.active)
         jacobian = scores[roles, rows]

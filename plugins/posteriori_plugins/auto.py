@@ -50,9 +50,7 @@ class Auto:
             return posterior
         if drift := learner.drift():
             return posterior.annotated(diagnostics=drift)
-        if learner.best.misfit < TRUSTED_MISFIT and not posterior.check(stop.tol):
-            return posterior
-        if stop.remaining < 50_000 or dim > MAX_DIM:
+        if stop.remaining < max(50_000, 4 / stop.tol**2) or dim > MAX_DIM:
             return posterior
         return Tempering(start=learner.best.blend).integrate(target, rng=rng, stop=stop)
 
@@ -84,7 +82,11 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
                 size = max(block, 2 ** math.floor(math.log2(min(needed, 1e5) / REPLICATES)))
                 if size * REPLICATES < stop.remaining / 2:
                     run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
-            posterior = run.finish(stop.within(8 * needed if last else 2 * needed + learner.spent))
+            posterior = (
+                run.finish(stop.within(8 * needed + 3e5), 2)
+                if last
+                else run.finish(stop.within(2 * needed + learner.spent), 0)
+            )
             if last or stop.remaining < 2 * least:
                 return posterior
             met = stop.met_by(posterior)
