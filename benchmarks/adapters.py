@@ -7,15 +7,13 @@ since compilers run in other processes.
 """
 
 import itertools
-import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from scipy import special
-from timing import print_table
+from timing import afresh, print_table
 
 import posteriori as po
 from posteriori import adapters
@@ -83,7 +81,7 @@ def in_pymc(design, y):
     return lambda: adapters.from_pymc(model), nuts
 
 
-def timed(library, columns, ours, cache):
+def fit(library, columns, ours, cache):
     """Seconds, and the posterior means and sds."""
     os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
     adapt, nuts = library(*simulate(columns))
@@ -97,15 +95,14 @@ def timed(library, columns, ours, cache):
     return time.perf_counter() - began, *moments
 
 
-def afresh(*arguments):
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(timed, *arguments, cache).result()
+def fit_cold(*arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        return afresh(fit, *arguments, cache)
 
 
 def compare(library, columns):
-    ours, mean, sd = afresh(library, columns, True)
-    theirs, their_mean, _ = afresh(library, columns, False)
+    ours, mean, sd = fit_cold(library, columns, True)
+    theirs, their_mean, _ = fit_cold(library, columns, False)
     gap = float(np.max(np.abs(mean - their_mean) / sd))
     return library.__name__.removeprefix("in_"), columns, ours, theirs, theirs / ours, gap
 

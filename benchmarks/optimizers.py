@@ -4,11 +4,13 @@ Both optimisers get the same density, bounds and start, and no gradient. iminuit
 at a time; posteriori does so too where the table says scalar.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from iminuit import Minuit
+from problems import NUMPY, logistic_regression
 from timing import best_of, print_table
 
 import posteriori as po
@@ -45,15 +47,8 @@ def decay(vectorized: bool) -> Problem:
 
 
 def logistic(dim: int, correlation: float) -> Problem:
-    rng = np.random.default_rng(dim)
-    lags = np.abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
-    design = rng.standard_normal((500, dim)) @ np.linalg.cholesky(correlation**lags).T
-    y = rng.logistic(size=500) < design @ rng.normal(0, dim**-0.5, dim)
-    signed = np.ascontiguousarray(design.T * np.where(y, -1, 1))
-
-    def log_density(x: np.ndarray) -> np.ndarray:
-        return -np.logaddexp(0, x @ signed).sum(-1) - (x**2).sum(-1) / 8
-
+    _, written = logistic_regression(np.random.default_rng(dim), dim, 500, correlation)
+    log_density = functools.partial(written, NUMPY)
     return Problem(f"logistic, correlation {correlation}", log_density, np.zeros(dim))
 
 

@@ -102,7 +102,7 @@ def main():
     print_table(
         ["points", *questions(0)],
         (
-            [f"{n:,}", *(milliseconds(ask, post, 1) for ask in questions(n).values())]
+            [n, *(milliseconds(ask, post, 1) for ask in questions(n).values())]
             for n, post in clouds.items()
         ),
     )

@@ -1,24 +1,42 @@
 """Timing and printing that the benchmarks share."""
 
+import multiprocessing
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def timed(function: Callable[[], Result]) -> tuple[float, Result]:
+    """The CPU time of one call, in seconds, and its result."""
+    began = time.process_time()
+    result = function()
+    return time.process_time() - began, result
 
 
 def best_of(function: Callable[[], object], repeats: int = 5) -> float:
     """The least CPU time, in seconds, of several calls after one that warms up."""
     function()
-    seconds = []
-    for _ in range(repeats):
-        began = time.process_time()
-        function()
-        seconds.append(time.process_time() - began)
-    return min(seconds)
+    return min(timed(function)[0] for _ in range(repeats))
+
+
+def afresh(function: Callable[..., Result], *arguments: object) -> Result:
+    """Call a function in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table, each row as soon as it is known."""
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
-        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(map(_cell, row))} |", flush=True)
     print()

@@ -61,7 +61,7 @@ def wall_clock_rows():
                 best[name] = min(best.get(name, math.inf), time.perf_counter() - began)
     for name, seconds in best.items():
         change = f"{seconds / best['plain'] - 1:+.1%}"
-        yield name, f"{evaluations:,}", seconds, best["plain"] / seconds, change
+        yield name, evaluations, seconds, best["plain"] / seconds, change
 
 
 def batches_by_stage(dim, tol):
