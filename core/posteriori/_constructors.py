@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ def weighed(
     return Weighed(cloud, points[kept], Estimate(log_total, error))
 
 
-def filling(target: Target, fill: Fill) -> Filling:
+def filling(target: Target, fill: Fill, rule: Cloud) -> Filling:
     """Turn a rule's `fill` into a source of replicated clouds of about `n` points."""
 
     def make(n: int, rng: np.random.Generator) -> Sheet:
@@ -84,4 +85,4 @@ def filling(target: Target, fill: Fill) -> Filling:
         kept = weighed(target, *joined, design, np.concatenate(log_rivals, axis=1))
         return Sheet(kept.cloud, kept.points)
 
-    return Filling(make)
+    return Filling(make, seed=zlib.crc32(rule.table[:, :64].tobytes()))

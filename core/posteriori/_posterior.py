@@ -174,7 +174,7 @@ class Posterior:
         """
         flat = as_points(points, target, "n, dim")
         kept = weighed(target, flat, log_weights, Deterministic(), np.atleast_2d(rivals))
-        maker = fill and filling(target, fill)
+        maker = fill and filling(target, fill, kept.cloud)
         return cls._built(target, kept, evidence=True, fill=maker)
 
     def annotated(

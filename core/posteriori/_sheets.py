@@ -70,10 +70,12 @@ class Filling:
         Gives a sheet of about `n` fresh points. A filling that was stored has none.
     sheet
         The sheet that answers questions, if it is not to be made when first needed.
+    seed
+        For that sheet. It differs between rules, so that they do not all share one draw's luck.
     """
 
-    def __init__(self, make: SheetMaker | None, sheet: Sheet | None = None) -> None:
-        self.make, self._sheet = make, sheet
+    def __init__(self, make: SheetMaker | None, sheet: Sheet | None = None, seed: int = 0) -> None:
+        self.make, self._sheet, self._seed = make, sheet, seed
 
     def __reduce__(self) -> tuple[type[Filling], tuple[None, Sheet]]:
         return Filling, (None, self.sheet)
@@ -82,7 +84,7 @@ class Filling:
     def sheet(self) -> Sheet:
         if self._sheet is None:
             assert self.make is not None
-            self._sheet = self.make(FILLED_POINTS, np.random.default_rng(0))
+            self._sheet = self.make(FILLED_POINTS, np.random.default_rng(self._seed))
         return self._sheet
 
     def for_draws(self, n: int, rng: np.random.Generator) -> Sheet:
@@ -99,7 +101,7 @@ class Filling:
         """A filling with that many times the points."""
         make = self.make
         assert make is not None
-        return Filling(lambda n, rng: make(factor * n, rng))
+        return Filling(lambda n, rng: make(factor * n, rng), seed=self._seed)
 
     def mapped(self, step: Callable[[Sheet], Sheet], sheet: Sheet | None = None) -> Filling:
         """The filling whose sheets go through `step`, given the present one's result if known."""

@@ -72,7 +72,7 @@ class Blend:
             return np.asarray(np.fmax(logs + np.log(self.shares)[:, None], -np.inf))
 
     def log_density(self, points: po.Array, *, defended: bool = True) -> po.Array:
-        """If not `defended`, it is the best guess at the target, without the heavy-tailed copies."""
+        """If not `defended`, it is the best guess at the target, with no heavy-tailed copy."""
         blocks = np.array_split(points, 1 + len(points) // 8192)
         return np.concatenate([log_sum(self.parts(block, defended=defended)) for block in blocks])
 

@@ -25,7 +25,7 @@ STATIONS = np.arange(-3.0, 3.1, 0.5)
 
 
 def _widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
-    """At each point: the log density; and along each axis the log sd and the peak's offset in sds."""
+    """Each point's log density; along each axis, the log sd and the peak's offset in sds."""
     values = target.log_density(points)
     slope, curvature = po.differences(target, points, values, axes / 4, cross=False)
     sds = 1 / np.sqrt(-curvature.diagonal(axis1=1, axis2=2))
@@ -58,7 +58,7 @@ def first_warp(target: po.Target, neck: po.Gaussian, bulk: po.Array) -> Warp | N
     if opened := _opened(target, neck, (bulk - neck.mean) * unit, axes):
         return opened
     profiled = _profiled(target, neck.mean, stride * unit, axes)
-    return profiled and Warp(profiled)
+    return Warp(profiled) if profiled else None
 
 
 def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
@@ -70,7 +70,7 @@ def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
     leader, stride = _leader(target, frame)
     unit = np.arange(space.dim) == leader
     axes = in_order(space, frame, 1 + 1e9 * unit).root.T[1:]
-    stations = frame.mean + np.outer([-3, 0, 4, 8], stride * unit)
+    stations = frame.mean + np.outer([0, 3, 6, 9], stride * unit)
     values, log_sds, _ = _widths(target, stations, np.stack([axes] * len(stations)))
     level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
     return [improper([space.labels[leader]], flat=False)] if level else []
@@ -83,7 +83,7 @@ def _profiled(
 
     It serves shallow necks, as in a non-centred hierarchy, whose joint mode is far from the mass.
     """
-    masses, stations = [], []
+    masses, stations = list[float](), []
     while len(masses) < MOST_STRIDES and remaining(target) > 2 * len(point) ** 2:
         value = target.log_density(point[None])
         measured = slopes_along(target, point[None], value, axes[None], cross=True)

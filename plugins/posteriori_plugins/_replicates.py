@@ -43,7 +43,7 @@ def sobol(shifts: po.Array, start: int, end: int) -> po.Array:
 
 
 class Drawn(NamedTuple):
-    """Points `(r, n, dim)`, the proposal's log density, and that of its best guess at the target."""
+    """Points `(r, n, dim)`, the proposal's log density, and that of its guess at the target."""
 
     points: po.Array
     log_proposal: po.Array
@@ -112,7 +112,7 @@ def block_for(tol: float) -> int:
     Means often meet `tol` with fewer, but probabilities of derived quantities gain little from
     Sobol points, and must still come near to what 1 / tol**2 independent draws would give.
     """
-    return int(np.clip(2 ** round(math.log2(0.3 / REPLICATES / tol**2)), 32, 256))
+    return int(np.clip(2 ** round(math.log2(0.3 / REPLICATES / tol**2)), 64, 256))
 
 
 class Replicates:

@@ -16,8 +16,12 @@ from posteriori_plugins._settle import softmax
 from posteriori_plugins._warp_fit import Evidence
 
 MOST_TRAINING_POINTS = 6000
+NOTHING = np.empty(0)
+# A trial that finds this much less log mass than an earlier one has strayed.
+LOST_EVIDENCE = 10.0
+# Over slabs of this many points, these scatters in the log weights mean blurred and lost.
+SLAB, SCATTERS = 16, np.array([2.0, 8.0])
 # How much more than their mass the far points count in a fit, as a power and a cap on its log.
-SLAB, LOST = 16, 2.0
 TAIL_POWER, TAIL_CAP = 0.7, 5.0
 
 
@@ -44,8 +48,8 @@ class Trial:
     values: po.Array
     log_proposal: po.Array
     log_ideal: po.Array
-    excess: po.Array = np.empty(0)
-    stakes: po.Array = np.empty(0)
+    excess: po.Array = NOTHING
+    stakes: po.Array = NOTHING
     effective: float = 0.0
     misfit: float = np.inf
     divergence: float = np.inf
@@ -70,7 +74,7 @@ class Trial:
         return attrs.evolve(
             trial,
             excess=weights - ideal,
-            stakes=weights * np.sqrt(np.clip(np.nan_to_num(squares.max(1)) / 25, 1, 1e4)),
+            stakes=weights * np.sqrt(np.clip(np.nan_to_num(squares.max(1)) / 4, 1, 1e4)),
             effective=1 / (weights @ weights),
             misfit=len(points)
             * np.clip(np.nan_to_num(flaws @ squares).max(), flaws.sum(), 10 * flaws.sum()),
@@ -79,28 +83,31 @@ class Trial:
             log_evidence=log_weights[best] - math.log(weights[best] * len(usable)),
         )
 
-    def blind_mass(self) -> float:
-        """The mass next to where the proposal loses the target, far along a leading coordinate.
+    def blind_mass(self) -> po.Array:
+        """What is at stake next to where the proposal blurs, and where it loses the target.
 
-        Down a funnel the weights do not grow: they scatter, and nearly all are tiny, so that the
-        tail seems to end. What lies just inside that point tells how much may lie beyond it.
+        Down a funnel or along a bent ridge the weights do not grow: they scatter, and nearly all are
+        tiny, so that the tail seems to end. What lies just inside that point, along each leading
+        coordinate, tells how much may lie beyond it.
         """
         warp, alive = self.blend.warps[self.blend.shares.argmax()], self.values > -np.inf
-        log_weights = (self.values - self.log_proposal)[alive]
-        weights, ratios = softmax(log_weights), log_weights - self.log_ideal[alive]
-        if np.mean(np.abs(ratios - np.median(ratios)) > LOST) < 0.003:
-            return 0.0
-        leading, worst = warp.frame.whiten(self.points[alive])[:, :LEADING].T, 0.0
-        for u in (*leading, *-leading):
-            u = (u - weights @ u) / np.sqrt(weights @ np.square(u - weights @ u))
-            size = min((u > 1).sum(), len(u) // 8) // SLAB * SLAB
-            outer = np.argsort(u)[len(u) - size :]
-            # Differences between neighbours remove any misfit of the tail's own weight.
-            scatter = np.median(np.abs(np.diff(ratios[outer].reshape(-1, SLAB))), axis=1)
-            lost = np.minimum.accumulate(scatter[::-1])[::-1] > LOST
-            if lost.any():
-                frontier = u[outer[SLAB * lost.argmax() + SLAB // 2]]
-                worst = max(worst, 2 * self.stakes[alive][u > frontier - 0.4].sum())
+        log_weights, worst = (self.values - self.log_proposal)[alive], np.zeros(2)
+        ratios = log_weights - self.log_ideal[alive]
+        if np.mean(np.abs(ratios - np.median(ratios)) > SCATTERS[0]) < 0.003:
+            return worst
+        weights, stakes = softmax(log_weights), self.stakes[alive]
+        leading = warp.frame.whiten(self.points[alive])[:, :LEADING]
+        leading -= weights @ leading
+        for row in (leading / np.sqrt(weights @ np.square(leading))).T:
+            order = np.argsort(row)
+            for u, ranked in ((row, order), (-row, order[::-1])):
+                outer = ranked[len(u) - min((u > 1).sum(), len(u) // 8) // SLAB * SLAB :]
+                # Differences between neighbours remove any misfit of the tail's own weight.
+                steps = np.sort(np.abs(np.diff(ratios[outer].reshape(-1, SLAB))))[:, SLAB // 2 - 1]
+                inner = np.searchsorted(np.minimum.accumulate(steps[::-1])[::-1], SCATTERS)
+                for level in np.flatnonzero(inner < len(steps)):
+                    frontier = u[outer[SLAB * inner[level] + SLAB // 2]]
+                    worst[level] = max(worst[level], stakes[u > frontier - 0.4].sum())
         return worst
 
     @property
@@ -125,7 +132,7 @@ class Pool(NamedTuple):
     def of(cls, trials: Sequence[Trial]) -> Pool:
         """The latest points, with those of good proposals counting most."""
         chosen, size = [], 0
-        least = max(trial.log_evidence for trial in trials) - 10
+        least = max(trial.log_evidence for trial in trials) - LOST_EVIDENCE
         for trial in reversed([trial for trial in trials if trial.log_evidence > least][-3:]):
             if size < 0.6 * MOST_TRAINING_POINTS:
                 chosen.append(trial)

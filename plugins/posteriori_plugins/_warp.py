@@ -131,8 +131,9 @@ def squashed(log_powers: po.Array) -> tuple[po.Array, po.Array]:
     return bounds * shares, 1 - shares**2
 
 
-def _tail_powers(shape: po.Array) -> po.Array:
-    return np.asarray(np.exp(squashed(shape[RIGHT - SKEW :])[0]))
+def _tail_powers(shape: po.Array, side: po.Array) -> po.Array:
+    right, left = np.exp(squashed(shape[RIGHT - SKEW :])[0])
+    return np.where(side > 0, right, left)
 
 
 def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:
@@ -145,7 +146,7 @@ def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:
     scaled = (u - shift) * inverse_scale
     r = scaled - bend
     t = np.arcsinh(r) - shape[0]
-    power = np.where(t > 0, *_tail_powers(shape))
+    power = _tail_powers(shape, t)
     sinh = np.sinh(np.clip(power * t, -150, 150))
     cosh, hypot_squared = np.sqrt(1 + sinh * sinh), 1 + r * r
     log_slopes = np.log(cosh * inverse_scale / np.sqrt(hypot_squared)).sum(0)
@@ -198,7 +199,7 @@ class Warp:
         shape = self.coefficients[SKEW:, :, :1]
         u, log_slopes = z.copy(), np.zeros(z.shape[1])
         if len(shaped := np.flatnonzero(shape.any((0, 2)))):
-            power = np.where(z[shaped] > 0, *_tail_powers(shape[:, shaped]))
+            power = _tail_powers(shape[:, shaped], z[shaped])
             sinh = power * z[shaped]
             r = u[shaped] = np.sinh(np.arcsinh(sinh) / power + shape[0, shaped])
             log_slopes += np.log((1 + sinh * sinh) / (1 + r * r)).sum(0) / 2

@@ -36,7 +36,7 @@ SIGNIFICANT = 5.0
 SMALLEST_GAIN = 2e-5
 OUTLIER = 8.0
 TURNING = 5
-# In few dimensions, the log of the factor by which a fit may move its mass off to where there are no points.
+# The log of the factor by which a fit in few dimensions may move its mass away from the points.
 MOST_ESCAPED = 3.0
 
 
@@ -64,7 +64,7 @@ class Evidence(NamedTuple):
 
 @functools.cache
 def _welcome(dim: int) -> po.Array:
-    """How welcome each feature is in the shift, log scale and bend of each coordinate, if at all."""
+    """How welcome each feature is, if at all, in each coordinate's shift, scale and bend."""
     features = _warp.all_features(dim)
     needs = np.array([first[0] for first, _ in features])
     kinds = np.array([first[1] for first, _ in features])
@@ -81,7 +81,7 @@ def _welcome(dim: int) -> po.Array:
 
 
 def _scores(pulled: Pulled, coefficients: po.Array) -> po.Array:
-    """The derivative of the map's log density by each role of each coordinate, `(ROLES, dim, n)`."""
+    """The derivatives of the map's log density by each role of each coordinate."""
     z, _, scaled, r, inverse_scale, t, power, cosh, hypot_squared = pulled
     scores = np.empty((ROLES, *z.shape), dtype=np.float32)
     by_t = z * (cosh - power * power / cosh)
@@ -112,6 +112,11 @@ class _State(NamedTuple):
 
 def _log_density(pulled: Pulled) -> po.Array:
     return np.asarray(pulled.log_slopes - np.einsum("in,in->n", pulled.z, pulled.z) / 2)
+
+
+def _used(coefficients: po.Array) -> po.Array:
+    """Which features have a term. The constant always counts."""
+    return np.asarray(coefficients.any((0, 1)) | (np.arange(coefficients.shape[2]) == 0))
 
 
 class _Fit:
@@ -176,8 +181,7 @@ class _Fit:
     def _turn_scores(self) -> po.Array:
         """The derivatives of the map's log density by each turn, by differences."""
         u, base = self.state.turn @ self.u, _log_density(self.state.pulled)
-        used = self.state.coefficients.any((0, 1))
-        used[0] = True
+        used = _used(self.state.coefficients)
         features = tuple(itertools.compress(self.features, used))
         slopes = []
         for k in range(self.turning[0].max() + 1):
@@ -262,6 +266,28 @@ def _pruned(
     return step, dropped
 
 
+def parabolic(frame: po.Gaussian, evidence: Evidence) -> Warp:
+    """A start for a fit, with any strong curvature already taken out by least squares.
+
+    From a straight start the loss is nearly flat in the shape of a thin, curved ridge.
+    """
+    u, weights = np.ascontiguousarray(frame.whiten(evidence.points).T), evidence.weights
+    leading = range(min(TURNING, len(u) - 1))
+    factors = [_warp.UNIT, *itertools.product(leading, (_warp.LINEAR, _warp.SQUARE))]
+    features = tuple((factor, _warp.UNIT) for factor in factors)
+    products = Factors(u).products(features)
+    gram, moments = products * weights @ products.T, products * weights @ u.T
+    coefficients = np.zeros((ROLES, len(u), len(features)))
+    for j in range(1, len(u)):
+        k = 1 + 2 * min(j, len(leading))
+        slopes = np.linalg.solve(gram[:k, :k] + 1e-9 * np.eye(k), moments[:k, j])
+        total, left = weights @ np.square(u[j]), weights @ np.square(u[j] - slopes @ products[:k])
+        if 0 < left < 0.6 * total:
+            coefficients[BEND, j, :k] = slopes / np.sqrt(left)
+            coefficients[LOG_SCALE, j, 0] = np.log(left) / 2
+    return Warp(frame, features, coefficients)
+
+
 def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> Warp:
     """Improve a map until its divergence from the target is below `goal`, or stops falling."""
     fit, slow = _Fit(start, evidence), 0
@@ -272,8 +298,7 @@ def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> W
         slow = slow + 1 if fit.state.loss > 0.93 * before else 0
         if fit.state.loss < goal or slow == 2:
             break
-    used = fit.state.coefficients.any((0, 1))
-    used[0] = True
+    used = _used(fit.state.coefficients)
     frame = po.Gaussian(start.frame.mean, start.frame.root @ np.linalg.inv(fit.state.turn))
     features = tuple(itertools.compress(fit.features, used))
     return attrs.evolve(

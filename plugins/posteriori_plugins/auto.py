@@ -15,7 +15,7 @@ from posteriori_plugins._survey import survey
 from posteriori_plugins.tempering import MAX_DIM, Tempering
 
 # Weights that vary more than this come from a proposal that may miss whole regions unseen.
-TRUSTED_MISFIT = 8.0
+TRUSTED_MISFIT = 3.0
 
 
 @attrs.frozen
@@ -64,37 +64,28 @@ def _is_final(posterior: po.Posterior, stop: po.Stop) -> bool:
 
 def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
     """Alternate between improving the proposal and trying to finish with it."""
-    block = block_for(stop.tol)
-    least = REPLICATES * block
+    least = REPLICATES * block_for(stop.tol)
     while True:
         run = learner.pilot()
-        last = learner.stalled or stop.remaining < 6 * run.count * run.each
-        trial = learner.best if last else learner.trials[-1]
+        trial = learner.trials[-1]
+        last = learner.stalled or stop.remaining < 6 * len(trial.points)
         needed = max(1.3 * trial.misfit / stop.tol**2, least)
-        trusted = trial.misfit < TRUSTED_MISFIT
-        if last and not trusted:
-            return run.posterior().annotated(diagnostics=[poor_fit(trial)])
         # Learning goes on until it has cost about as much as it could still save.
-        if last or (
-            trusted and needed < 1.2 * least + learner.spent and learner.sees_the_tails(stop.tol)
-        ):
-            if trial is not learner.trials[-1] or run.each * REPLICATES > 1.3 * needed:
-                size = max(block, 2 ** math.floor(math.log2(min(needed, 1e5) / REPLICATES)))
-                if size * REPLICATES < stop.remaining / 2:
-                    run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
-            posterior = (
-                run.finish(stop.within(8 * needed + 3e5), 2)
-                if last
-                else run.finish(stop.within(2 * needed + learner.spent), 0)
-            )
-            if last or stop.remaining < 2 * least:
-                return posterior
+        ready = last or needed < 1.2 * least + learner.spent
+        if ready and trial.misfit < TRUSTED_MISFIT and learner.sees_the_tails(stop.tol):
+            size = max(block_for(stop.tol), 2 ** int(math.log2(min(needed, 1e5) / REPLICATES)))
+            if run.each * REPLICATES > 1.3 * needed and size * REPLICATES < stop.remaining / 2:
+                run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
+            allowed = 8 * needed + 3e5 if last else 2 * needed + learner.spent
+            posterior = run.finish(stop.within(allowed), patience=2 * last)
             met = stop.met_by(posterior)
-            if met and len(learner.trials) == 1:
+            if stop.remaining < 2 * least or (met and len(learner.trials) == 1):
                 return posterior
             learner.record(run, replacing=True)
             if met and learner.sees_the_tails(stop.tol):
                 return posterior
+        if last:
+            return run.posterior().annotated(diagnostics=[poor_fit(trial)])
         learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 
 
