@@ -1,0 +1,37 @@
+site_name: posteriori
+site_description: Bayesian computation from a NumPy log density, with error bars that hold
+nav:
+  - index.md
+  - Using it:
+      - first-analysis.md
+      - models.md
+      - verdict.md
+      - results.md
+      - costly-likelihoods.md
+      - coming-from.md
+  - Methods:
+      - methods.md
+      - samplers.md
+      - optimizers.md
+  - Extending it:
+      - tutorial.md
+      - plugins.md
+      - testing.md
+  - Reference:
+      - calibration.md
+      - benchmarks.md
+      - api.md
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [core, plugins]
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warnings: false }
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source

@@ -1,0 +1,37 @@
+"""Every `python` block of the README and the manual runs, one page to a fresh interpreter."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# The tutorial's blocks are separate files, and have their own test.
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/tutorial.md"})]
+CODE = {
+    page.name: "\n".join(blocks)
+    for page in PAGES
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+}
+
+
+@pytest.mark.parametrize("page", CODE)
+def test_the_page_runs_without_warnings(page, tmp_path):
+    script = tmp_path / "page.py"
+    script.write_text(CODE[page], encoding="utf-8")
+    command = [sys.executable, "-X", "utf8", "-W", "error", script]
+    environment = os.environ | {"MPLBACKEND": "agg"}
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = {"scipy.stats", "scipy.optimize", "hypothesis", "matplotlib", "pandas", "tqdm"}
+    code = "import sys, posteriori; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not heavy & set(loaded.stdout.split())
