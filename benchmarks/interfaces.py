@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import statistics
 import subprocess
 import sys
@@ -56,10 +57,13 @@ class Stopwatch:
         return result
 
     def overhead(self, run):
-        """Seconds per call that `run` spends outside the function."""
-        began = time.perf_counter()
-        run()
-        return (time.perf_counter() - began - self.seconds) / self.calls
+        """Seconds per call that `run` spends outside the function, at best of two runs."""
+        overheads = []
+        for _ in range(2):
+            self.calls, self.seconds, began = 0, 0.0, time.perf_counter()
+            run()
+            overheads.append((time.perf_counter() - began - self.seconds) / self.calls)
+        return min(overheads)
 
 
 def scalar_row(problem):
@@ -71,8 +75,8 @@ def scalar_row(problem):
     target = dataclasses.replace(problem, log_density=ours).target(vectorized=False)
     our_overhead = ours.overhead(lambda: po.infer(target, rng=0, progress=False))
     theirs = Stopwatch(functools.partial(problem.free_log_density, problems.NUMPY))
-    _, steps = peers.ensemble(theirs, draws, 50, vectorize=False)
-    their_overhead = theirs.overhead(lambda: list(steps))
+    _, steps = peers.ensemble(theirs, draws, 100, vectorize=False)
+    their_overhead = theirs.overhead(lambda: list(itertools.islice(steps, 50)))
     density = ours.seconds / ours.calls
     our_total = ours.calls * (density + our_overhead)
     their_total = peers.emcee(problem, draws).evaluations * (density + their_overhead)
