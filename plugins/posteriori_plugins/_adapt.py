@@ -87,7 +87,8 @@ class Learner:
         )
         run.add(PILOT_REPLICATES)
         self.record(run)
-        self._block *= 2 if self.trials[-1].efficiency < 0.2 else 1.35
+        efficiency = self.trials[-1].efficiency
+        self._block *= 2 if efficiency < 0.2 else 1.35 if efficiency < 0.9 else 1.15
         return run
 
     def record(self, run: Replicates, *, replacing: bool = False) -> None:
@@ -101,7 +102,9 @@ class Learner:
         scores = [trial.divergence for trial in self.trials]
         if len(scores) >= MOST_ROUNDS or not any(trial.effective for trial in self.trials[-3:]):
             return True
-        return len(scores) > 6 and min(scores[-3:]) > 0.8 * min(scores[-6:-3])
+        return (
+            len(scores) > 6 and self.spent > 25_000 and min(scores[-3:]) > 0.8 * min(scores[-6:-3])
+        )
 
     @property
     def best(self) -> Trial:
@@ -116,7 +119,7 @@ class Learner:
         trial = self.trials[-1]
         easing = 2**self._blind_rounds if trial.misfit < 1 else 1
         blurred, lost = trial.blind_mass() / max(tol, 1e-3)
-        if blurred < 0.3 * easing and lost < 0.3:
+        if blurred < 0.4 * easing and lost < 0.3:
             return True
         self._blind_rounds += trial.misfit < 1
         return False
@@ -141,7 +144,7 @@ class Learner:
         top = max(self.trials, key=lambda trial: trial.log_evidence)
         if top.log_evidence > self.trials[-1].log_evidence + LOST_EVIDENCE:
             self.blend = top.blend  # The last fit ran off to where there is nothing.
-        pool, rivals = Pool.of(self.trials), self._rivals(misfit)
+        pool, rivals = Pool.of(self.trials, self.rng), self._rivals(misfit)
         with np.errstate(all="ignore"):
             self.blend = rivals[0](pool) if len(rivals) == 1 else self._winner(rivals, pool)
 
@@ -156,10 +159,11 @@ class Learner:
             goal=misfit / 30,
             pilot=latest if rounds == 1 and close and lone else None,
         )
+        sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim <= 3 * MOST_ROTATED_DIM
         improvers = [fits.continued if self.warps else fits.affine]
         if self.blend.warps[0].pinned and (rounds < 5 or latest.efficiency > 0.2):
             slow = False  # A rival would win on the bulk of a funnel, and lose its neck unseen.
-        elif self.warps and self._rough and rounds == 1 and dim <= 3 * MOST_ROTATED_DIM:
+        elif self.warps and self._rough and rounds == 1 and not close and sheared:
             improvers.append(fits.uncorrelated)
         elif self.warps and slow and dim <= 3 * MOST_ROTATED_DIM:
             improvers += [fits.rotated] * (dim <= MOST_ROTATED_DIM)

@@ -15,7 +15,7 @@ from posteriori_plugins._replicates import Replicates
 from posteriori_plugins._settle import softmax
 from posteriori_plugins._warp_fit import Evidence
 
-MOST_TRAINING_POINTS = 6000
+POINTS_PER_DIM, TRAINING_POINTS = 220, (1500, 7000)
 NOTHING = np.empty(0)
 # A trial that finds this much less log mass than an earlier one has strayed.
 LOST_EVIDENCE = 10.0
@@ -129,24 +129,31 @@ class Pool(NamedTuple):
     log_volumes: po.Array
 
     @classmethod
-    def of(cls, trials: Sequence[Trial]) -> Pool:
+    def of(cls, trials: Sequence[Trial], rng: np.random.Generator) -> Pool:
         """The latest points, with those of good proposals counting most."""
-        chosen, size = [], 0
+        room = int(
+            np.clip(
+                POINTS_PER_DIM * trials[-1].points.shape[1] * max(len(trials), 3) / 3,
+                *TRAINING_POINTS,
+            )
+        )
         least = max(trial.log_evidence for trial in trials) - LOST_EVIDENCE
+        parts, size = [], 0
         for trial in reversed([trial for trial in trials if trial.log_evidence > least][-3:]):
-            if size < 0.6 * MOST_TRAINING_POINTS:
-                chosen.append(trial)
+            if size < room:
+                boost = np.clip(-TAIL_POWER * trial.log_ideal, 0, TAIL_CAP)
+                volumes = math.log(trial.efficiency) - trial.log_proposal + boost
+                parts.append((trial.points, trial.values, volumes, trial.log_ideal + boost))
                 size += len(trial.points)
-        volumes = [
-            math.log(t.efficiency)
-            - t.log_proposal
-            + np.clip(-TAIL_POWER * t.log_ideal, 0, TAIL_CAP)
-            for t in chosen
-        ]
-        parts = [t.points for t in chosen], [t.values for t in chosen], volumes
-        pool = cls(*map(np.concatenate, parts))
-        # An odd stride does not beat against a Sobol sequence.
-        return pool.part(slice(None, None, size // (2 * MOST_TRAINING_POINTS) * 2 + 1))
+        *fields, log_guesses = map(np.concatenate, zip(*parts, strict=True))
+        pool = cls(*fields)
+        if size < 1.3 * room:
+            return pool
+        # Thinning spares the points where either the target or the proposal has weight.
+        chances = np.minimum(room * (pool.evidence().weights + softmax(log_guesses)) / 2, 1)
+        kept = rng.random(size) < chances
+        points, values, log_volumes = pool.part(kept)
+        return cls(points, values, log_volumes - np.log(chances[kept]))
 
     def part(self, rows: po.Array | slice) -> Pool:
         return Pool(*(field[rows] for field in self))

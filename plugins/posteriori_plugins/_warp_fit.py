@@ -127,7 +127,9 @@ class _Fit:
         self.evidence, self.features = evidence, _warp.all_features(dim)
         self.u = np.ascontiguousarray(start.frame.whiten(evidence.points).T)
         self.effective = 1 / (evidence.weights @ evidence.weights)
-        self.room = int(min(MOST_TERMS, self.effective / POINTS_PER_TERM))
+        self.room = int(
+            min(MOST_TERMS, 100 + self.effective / 11, self.effective / POINTS_PER_TERM)
+        )
         coefficients = np.zeros((ROLES, dim, len(self.features)))
         if start.features:
             where = {feature: i for i, feature in enumerate(self.features)}
