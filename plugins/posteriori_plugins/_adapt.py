@@ -187,7 +187,7 @@ class Learner:
                 loss := test.compare(candidate.log_density(test.points, defended=False))[2]
             ) < 0.85 * least:
                 winner, least = candidate, loss
-            if least < 0.025:
+            if least < (0.04 if len(self.trials) > 1 else 0.2):
                 break
         return winner
 

@@ -21,6 +21,8 @@ from posteriori_plugins._blend import (
 )
 
 REPLICATES = 12
+# In up to six dimensions, and in more, where Sobol points do less for a probability.
+FEWEST_REPLICATES = (8, 10)
 MOST_REPLICATES = 40
 # The most numbers that the points of one result may hold: 1 GB.
 MOST_NUMBERS = 2**27
@@ -176,7 +178,8 @@ class Replicates:
 
         More points may settle a doubt about the weights, so it grows `patience` times for that.
         """
-        first = min(max(REPLICATES - self.count, 0), stop.remaining // self.each)
+        fewest = FEWEST_REPLICATES[self.target.space.dim > 6]
+        first = min(max(fewest - self.count, 0), stop.remaining // self.each)
         if first or self.count < 2:
             self.add(max(first, 2 - self.count))
         while True:

@@ -147,7 +147,7 @@ class _Fit:
         self.state = self._judged(
             coefficients, np.eye(dim), Factors(self.u).products(self.features)
         )
-        self._single = self.state.products.astype(np.float32)
+        self._single, self._steps = self.state.products.astype(np.float32), 0
         self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED - 0.3 * dim
 
     def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
@@ -211,7 +211,7 @@ class _Fit:
 
     def step(self) -> bool:
         """Take one step, if any lowers the loss."""
-        state = self.state
+        state, self._steps = self.state, self._steps + 1
         # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
         excess = (self.evidence.weights - state.fitted) / np.maximum(state.gaps / OUTLIER, 1)
         weights = np.where(
@@ -241,7 +241,7 @@ class _Fit:
         for attempt in range(5):
             damped = gram + np.diag(ridge + self._damping * gram.diagonal())
             step, dropped = np.linalg.solve(damped, gradient), np.empty(0, dtype=int)
-            if attempt == 0 and len(roles) > 0.8 * self.room > 100:
+            if attempt == 0 and len(roles) > 0.9 * self.room > 100 and self._steps % 2:
                 step, dropped = _pruned(damped, current, step, optional, noise * SIGNIFICANT / 2)
             trial = self._moved(terms, step)
             if trial.loss < state.loss and self._cover(trial) > self._least_cover:
@@ -297,7 +297,8 @@ def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> W
         before = fit.state.loss
         if not fit.step():
             break
-        slow = slow + 1 if fit.state.loss > 0.93 * before else 0
+        # A poor fit may be creeping towards a breakthrough, but a good one has little to gain.
+        slow = slow + 1 if fit.state.loss > (0.75 if before < 8 * goal else 0.92) * before else 0
         if fit.state.loss < goal or slow == 2:
             break
     used = _used(fit.state.coefficients)

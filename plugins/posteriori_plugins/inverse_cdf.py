@@ -149,7 +149,8 @@ def _tail(target: po.Target, side: int) -> _Tail | None:
     if not np.isfinite(heights).all():
         return None
     slope = (heights[3] - heights[1]) / (places[3] - places[1])
-    straight = np.abs(heights - heights[2] - slope * (places - places[2])).max() < 1e-3
+    with np.errstate(over="ignore"):  # A doubly exponential tail is far from straight.
+        straight = np.abs(heights - heights[2] - slope * (places - places[2])).max() < 1e-3
     return _Tail(places[2], heights[2], slope) if straight and side * slope < 0 else None
 
 
