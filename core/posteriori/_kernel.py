@@ -154,7 +154,9 @@ class Kernel(UserFunction):
             result = np.ma.filled(result.astype(float), np.nan)
         try:
             array = np.asarray(result)
-            if array.size == len(rows) and array.dtype.kind in "fiuO" and result is not None:
+            if array.dtype.kind == "O" and any(item is None for item in array.flat):
+                result = None
+            elif array.size == len(rows) and array.dtype.kind in "fiuO":
                 return array.astype(float).ravel()
         except (TypeError, ValueError):
             array = np.array(None)

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from posteriori._posterior import Posterior
 
 
+def _squarable(tol: float) -> float:
+    """Methods size their work by 1 / tol**2, which must not overflow."""
+    return min(max(tol, 1e-100), 1e100)
+
+
 @attrs.define
 class Status:
     """How far a run has got: the stages so far, and the last result put to `Stop`."""
@@ -35,7 +40,7 @@ class Stop:
         Gives the evaluations used so far.
     """
 
-    tol: float = 0.01
+    tol: float = attrs.field(default=0.01, converter=_squarable)
     budget: int = DEFAULT_BUDGET
     spent: Callable[[], int] = lambda: 0
     status: Status = attrs.field(factory=Status)

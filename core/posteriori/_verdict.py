@@ -26,8 +26,8 @@ UNBOUNDED = {"improper", "unidentified"}
 def judge(posterior: Posterior, target: Metered, stop: Stop) -> Posterior:
     """Attach the counts, the route and every doubt."""
     posterior, lost = _with_saturation(posterior, target, stop.tol)
-    found = [*posterior.diagnostics, *_faults_in_the_mass(posterior, target), *lost]
-    found += _constant(target)
+    found = [*_constant(target), *posterior.diagnostics]
+    found += [*_faults_in_the_mass(posterior, target), *lost]
     posterior = attrs.evolve(
         posterior,
         diagnostics=found,
@@ -74,7 +74,8 @@ def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) 
 
 
 def _constant(target: Metered) -> list[Diagnostic]:
-    if not target.lowest == target.highest <= -1e7:
+    # An honest likelihood that ignores its parameters is hardly ever a large whole number.
+    if not (target.lowest == target.highest <= -999 and float(target.highest).is_integer()):
         return []
     return [
         Diagnostic(
@@ -100,7 +101,7 @@ def _with_saturation(
 
     if not blurred(np.stack([lowest, highest])).any():
         return posterior, []
-    by_axis = weights @ blurred(points)
+    by_axis = weights @ (lost := blurred(points))
     noise = 3 * float(by_axis.sum())
     if noise < 1e-3 * tol:
         return posterior, []
@@ -110,14 +111,47 @@ def _with_saturation(
         cloud=attrs.evolve(posterior.cloud, noise=posterior.cloud.noise + noise),
         log_evidence=evidence and Estimate(evidence.value, evidence.error + noise),
     )
+    if noise <= tol / 2:
+        return posterior, []
+    axis = int(by_axis.argmax())
+    if _is_endless_pole(target, points[(weights * lost[:, axis]).argmax()], axis):
+        return posterior, [_endless_pole(space.labels[axis])]
     doubt = Diagnostic(
-        f"At least {by_axis.max():.2g} of the posterior mass of {space.labels[by_axis.argmax()]} "
+        f"At least {by_axis.max():.2g} of the posterior mass of {space.labels[axis]} "
         "lies where floating point cannot tell its values apart, as at a pole on a bound.",
         "Write the model in the log or logit of that parameter, or shift it towards zero.",
         fault="model",
         code="saturated",
     )
-    return posterior, [doubt] if noise > tol / 2 else []
+    return posterior, [doubt]
+
+
+def _is_endless_pole(target: Metered, point: np.ndarray, axis: int) -> bool:
+    """Whether the mass has not begun to fade where floats last resolve the way to a bound."""
+    space = target.space
+    if space.linear[axis] or target.remaining < 3:
+        return False
+    path = np.tile(point, (128, 1))
+    path[:, axis] -= (np.sign(point[axis]) if space.boxed[axis] else -1) * np.arange(len(path))
+    sharp = np.abs(space.unconstrain(space.natural(path)) - path)[:, axis] < 1e-3
+    runs = np.flatnonzero(np.convolve(sharp, np.ones(5), "valid") == 5)
+    if not len(runs):
+        return False
+    heights = target.log_density(path[runs[0] : runs[0] + 5 : 2])
+    if not np.isfinite(heights).all():
+        return False
+    # A power law is straight in the log, while a narrow peak beside the bound is not.
+    return bool(heights[0] > heights[2] - 0.02 and abs(np.diff(heights, 2)[0]) < 0.02)
+
+
+def _endless_pole(label: str) -> Diagnostic:
+    return Diagnostic(
+        f"The density of {label} has a pole on a bound that is too steep to integrate, so the "
+        "posterior is improper as far as floating point can probe it.",
+        f"Give {label} a proper prior.",
+        fault="model",
+        code="improper",
+    )
 
 
 def _faults_in_the_mass(posterior: Posterior, target: Metered) -> list[Diagnostic]:

@@ -92,6 +92,9 @@ def check_weights(cloud: Cloud, labels: list[str], tol: float) -> list[Diagnosti
                     f"leans on a few far points with large weights (Pareto k = {shape:.2f})."
                 )
                 found.append(Diagnostic(cause, remedy, code="heavy_weights"))
-        elif second[farthest] > 0.1 and cloud.kish > 1000 and (k := pareto_shape(second)) > 0.9:
-            found.append(infinite_moment(labels[i], 1 if k > 1.7 else 2))
+        elif second[farthest] > 0.1 and cloud.kish > 1000:
+            # Uneven weights make a light tail look heavy, so equally weighted points must agree.
+            even = distance[cloud.resample(int(cloud.kish), np.random.default_rng(0))]
+            if (k := pareto_shape(second)) > 0.9 and pareto_shape(even**2) > 0.8:
+                found.append(infinite_moment(labels[i], 1 if k > 1.7 else 2))
     return found[:3]

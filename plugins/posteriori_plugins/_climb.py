@@ -236,7 +236,7 @@ def climb(
         done |= iteration == ITERATIONS or cost > remaining(target) / 2
         for row in np.flatnonzero(done & ~joined):
             regular = bool(level[row] and concave[row] and shortened[row].min() == 1)
-            peak = party.peak(row, regular, lost_mass[row])
+            peak = party.peak(int(row), regular, lost_mass[row])
             if not any(_same(peak, other) for other in known + found):
                 found.append(peak)
         if (over := done | joined).all():

@@ -11,7 +11,14 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._climb import Peak
 from posteriori_plugins._frames import in_order
-from posteriori_plugins._lattice import MOST_NODES, Lattice, Rule, alternations, spread_by_one
+from posteriori_plugins._lattice import (
+    MOST_NODES,
+    Lattice,
+    Rule,
+    alternations,
+    spread_by_one,
+    walls,
+)
 from posteriori_plugins._survey import Survey
 from posteriori_plugins._tails import improper
 
@@ -96,7 +103,7 @@ class _Patch:
         self.wanted[tuple((indices - self.corner).T)] = True
 
     def frontier(self, floor: float, stride: int) -> po.Array:
-        """Unknown nodes to evaluate next: none once every node that matters has known neighbours."""
+        """Nodes to evaluate next: none once every node that matters has known neighbours."""
         if len(matter := np.argwhere(self.stakes > floor)):
             self.cover(matter.min(0) - stride, matter.max(0) + stride)
             unknown = np.isnan(self.heights)
@@ -112,6 +119,8 @@ class _Patch:
         ticks = self.ticks(nodes)
         shell = (self.stakes[known] <= floor) | (np.abs(ticks).max(1) > FARTHEST - 1)
         contrasts = np.concatenate([alternations(nodes), [shell * (4 / self.step)]])
+        if (empty := self.heights == -np.inf).any():
+            contrasts = np.concatenate([contrasts, walls(nodes, empty)])
         logs = np.where(known, self.heights + known.ndim * math.log(self.step), -np.inf)
         place = functools.partial(_place, self.peak.gaussian, self.step, self.corner)
         return Lattice(logs, place, nodes, contrasts)
@@ -124,7 +133,7 @@ class Flood:
         self.target, self.stop, self.diagnostics = target, stop, survey.diagnostics
         self.peaks = [
             peak for peak, share in zip(survey.peaks, survey.shares, strict=True)
-            if share > 1e-6 * stop.tol or not peak.regular
+            if share > 1e-6 * min(stop.tol, 1) or not peak.regular
         ]  # fmt: skip
         self.patches = [_Patch(_upright(target.space, peak)) for peak in self.peaks[:MOST_PATCHES]]
         frame = self.peaks[0].gaussian

@@ -39,8 +39,22 @@ def alternations(nodes: po.Array) -> po.Array:
     along, across = np.eye(dim), 1 - np.eye(dim)
     pairs = [a + b for a, b in itertools.combinations(along, 2)]
     near = np.concatenate([0.89 * along + 0.13 * across, 0.957 * along - 0.31 * across])
+    if dim > 1:  # A wall along an axis cancels under any wave that also runs along it.
+        near = np.concatenate([near, 0.933 * along])
     exact, angles = np.array([*along, *pairs]) @ nodes.T, np.pi * near @ nodes.T
     return np.concatenate([1 - 2 * (exact % 2), np.cos(angles), np.sin(angles)])
+
+
+def walls(nodes: po.Array, empty: po.Array) -> po.Array:
+    """Null rules `(2 * dim, n)` on the nodes beside empty ones, one for each side of each axis.
+
+    A wall that runs along the lattice misplaces up to half of every such node, all in one
+    direction. The alternating sign lets an oblique wall's errors cancel, as they really do.
+    """
+    padded, rules = np.pad(empty, 1), []
+    for along, step in zip(nodes.T, np.eye(empty.ndim, dtype=int), strict=True):
+        rules += [padded[tuple((nodes + 1 + to).T)] * (along % 2 - 0.5) for to in (step, -step)]
+    return np.array(rules)
 
 
 @attrs.frozen(eq=False, slots=False)

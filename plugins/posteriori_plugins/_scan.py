@@ -28,7 +28,7 @@ def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
         # A vague prior's draws are nearly all absurd, so some points stay near the origin.
         drawn = np.arange(n) % 4 > 0
         points[drawn] = from_prior(uniform[drawn])
-    return points
+    return np.asarray(points)
 
 
 def _search(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:

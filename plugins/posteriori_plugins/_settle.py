@@ -55,8 +55,15 @@ def _rescaled(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
     """
     mean, root, dim = peak.gaussian.mean, peak.gaussian.root, target.space.dim
     steps = np.outer(SLICE, 1 / np.linalg.norm(peak.whitener, axis=1))
-    slices = target.log_density((mean + steps[..., None] * np.eye(dim)).reshape(-1, dim))
-    logs = slices.reshape(steps.shape) + np.log(np.abs(steps))
+    for attempt in range(4):
+        along = (mean + steps[..., None] * np.eye(dim)).reshape(-1, dim)
+        slices = target.log_density(along).reshape(steps.shape)
+        # On a straight slope the width may be so far out that even the nearest step is too long.
+        overshot = slices.max(0) < peak.log_density - 1
+        if not overshot.any() or attempt == 3 or remaining(target) < 200 * dim:
+            break
+        steps[:, overshot] *= 1e-4
+    logs = slices + np.log(np.abs(steps))
     weights = np.exp(logs - logs.max(0))
     shift = (weights * steps).sum(0) / weights.sum(0)
     sds = np.sqrt((weights * np.square(steps - shift)).sum(0) / weights.sum(0))
@@ -94,6 +101,6 @@ def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
             peak, gaussian=gaussian, log_density=max(peak.log_density, values.max())
         )
         steady = np.abs(np.log(np.linalg.eigvalsh(spread))).max() < 0.7 and shift @ shift < 0.3
-        if (calm := calm + (steady and power > 0.3)) == 2:
+        if (calm := calm + bool(steady and power > 0.3)) == 2:
             break
     return peak

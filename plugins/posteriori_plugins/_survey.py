@@ -9,6 +9,7 @@ import posteriori as po
 from posteriori_plugins._climb import Peak, climb
 from posteriori_plugins._funnel import bottomless
 from posteriori_plugins._lookouts import look_round
+from posteriori_plugins._ridges import endless_ridge, resumed
 from posteriori_plugins._scan import remaining, scan
 from posteriori_plugins._settle import settle
 from posteriori_plugins._tails import Rays, check_tails, curved_ridge, flat_ridge
@@ -49,6 +50,9 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     first = np.arange(len(points)) % 3 == 0
     first[3 * int(np.clip(24 // space.dim, 1, 4)) :] = False
     peaks, rugged = climb(target, points[first], values[first], [], wary=False)
+    highest = max(peaks, key=lambda peak: peak.log_density)
+    if higher := resumed(target, highest):
+        peaks = higher + [peak for peak in peaks if peak.regular]
     peaks, spare = _ranked(peaks), np.flatnonzero(~first)[: 24 * rugged : 3]
     probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(peaks) == 1 else 4
     for _ in range(ROUNDS):
@@ -84,6 +88,7 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     if (
         flat := flat_ridge(target, peaks[0])
         or curved_ridge(target, peaks)
+        or endless_ridge(target, peaks)
         or bottomless(target, peaks[0])
     ):
         return Survey(peaks[:1], tuple(flat))

@@ -13,6 +13,7 @@ FARTHEST_SDS = 1e12
 FARTHEST_LOG = 60.0
 ENDLESS_LOG = 300.0
 NEGLIGIBLE = -7.0
+RECEDING = 4.0
 
 
 def _listed(space: po.Space, weights: po.Array) -> list[str]:
@@ -145,7 +146,9 @@ def check_tails(
     spread = np.abs(space.natural(centre + peak.gaussian.root.T) - here).max(0) + 1e-300
     there = space.natural(points.reshape(-1, space.dim)).reshape(*masses.shape, -1)
     distance = np.log(np.abs(there - here) / spread + 1e-300)
-    first, second = (diverges(masses[..., None] + k * distance).any(0) for k in (1, 2))
+    # A value that has stopped at a bound, or is merely carried along, has every moment.
+    receding = (distance[1] > distance[0] + RECEDING) & (distance[1] > 2 * RECEDING)
+    first, second = ((diverges(masses[..., None] + k * distance) & receding).any(0) for k in (1, 2))
     return [
         po.infinite_moment(space.layout.labels[i], 1 if first[i] else 2)
         for i in np.flatnonzero(second)[np.argsort(~first[second], kind="stable")][:3]

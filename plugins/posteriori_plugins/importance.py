@@ -10,6 +10,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._blend import Blend
+from posteriori_plugins._given import distribution_of, is_fitted
 from posteriori_plugins._replicates import (
     MOST_NUMBERS,
     Replicates,
@@ -19,6 +20,9 @@ from posteriori_plugins._replicates import (
 )
 from posteriori_plugins._warp import Warp
 from posteriori_plugins.transport import Transport
+
+STEPS = 4096
+PROBES = 128
 
 
 @attrs.frozen(kw_only=True)
@@ -43,7 +47,7 @@ class Importance:
     Geweke (1989), Econometrica 57(6), 1317-1339.
     """
 
-    proposal: Any = Transport()
+    proposal: Any = attrs.field(factory=Transport)
     points: Literal["sobol", "random"] = attrs.field(
         default="sobol", validator=attrs.validators.in_(("sobol", "random"))
     )
@@ -51,34 +55,57 @@ class Importance:
     def integrate(
         self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
-        distribution, doubts = self._distribution(target, rng)
+        distribution, doubts = distribution_of(self.proposal, target, rng)
+        if is_fitted(self.proposal) and isinstance(distribution, po.Gaussian):
+            distribution = Blend((Warp(distribution),), np.ones(1))
+        # A fitted blend has density everywhere. Any other is probed, so some budget is kept.
+        probed = not isinstance(distribution, Blend | po.Gaussian)
+        run = stop.within(stop.remaining - probed * min(2 * PROBES, stop.remaining // 8))
         stop.announce("importance")
         if any(doubt.fault == "model" for doubt in doubts):
-            stop = stop.within(20_000)
-        block = min(block_for(stop.tol), 2 ** int(math.log2(max(stop.remaining / 8, 8))))
+            run = run.within(20_000)
+        block = min(block_for(stop.tol), 2 ** int(math.log2(max(run.remaining / 8, 8))))
         if self.points == "sobol" and isinstance(distribution, Blend):
-            posterior = Replicates(target, blend_source(distribution, block), rng).finish(stop)
+            posterior = Replicates(target, blend_source(distribution, block), rng).finish(run)
         elif self.points == "sobol" and getattr(distribution, "from_unit_cube", None):
-            posterior = Replicates(target, cube_source(distribution, block), rng).finish(stop)
+            posterior = Replicates(target, cube_source(distribution, block), rng).finish(run)
         else:
-            posterior = _at_random(target, distribution, rng, stop)
+            posterior = _at_random(target, distribution, rng, run)
+        if probed:
+            doubts += _uncovered(target, distribution, posterior, rng, stop)
         return posterior.annotated(diagnostics=doubts)
 
-    def _distribution(
-        self, target: po.Target, rng: np.random.Generator
-    ) -> tuple[Any, list[po.Diagnostic]]:
-        proposal = self.proposal
-        if isinstance(proposal, str | type) or hasattr(proposal, "approximate"):
-            proposal = po.resolve(proposal, "approximator").approximate(target, rng=rng)
-        if isinstance(proposal, po.Approximation):
-            distribution = proposal.distribution
-            if isinstance(distribution, po.Gaussian):
-                distribution = Blend((Warp(distribution),), np.ones(1))
-            # The weights correct a poor fit, and have their own checks.
-            return distribution, [d for d in proposal.diagnostics if d.code != "poor_fit"]
-        if hasattr(proposal, "log_density"):
-            return proposal, []
-        return po.InFreeCoordinates(target.space, proposal), []
+
+def _uncovered(
+    target: po.Target,
+    proposal: po.Distribution,
+    posterior: po.Posterior,
+    rng: np.random.Generator,
+    stop: po.Stop,
+) -> list[po.Diagnostic]:
+    """Step from the draws to where the proposal has no density, which no weight can show."""
+    points, weights, dim = posterior.points, posterior.weights, target.space.dim
+    spread = weights @ np.abs(points - weights @ points)
+    before = points[posterior.cloud.resample(STEPS, rng)]
+    after, axes = before.copy(), rng.integers(dim, size=STEPS)
+    after[np.arange(STEPS), axes] += 2 * spread[axes] * rng.standard_normal(STEPS)
+    with np.errstate(all="ignore"):
+        outside = rng.permutation(np.flatnonzero(proposal.log_density(after) == -np.inf))
+    if not len(tried := outside[: min(PROBES, stop.remaining // 2)]):
+        return []
+    here, there = np.split(target.log_density(np.concatenate([before[tried], after[tried]])), 2)
+    # The share of Metropolis steps that would leave is about the share of the mass outside.
+    leaving = np.exp(np.minimum(there - here, 0))
+    if leaving.mean() * len(outside) / STEPS * dim < min(stop.tol, 0.01) / 4:
+        return []
+    return [
+        po.Diagnostic(
+            "The posterior has mass where the proposal has none, such as at "
+            f"{target.space.describe(after[tried[leaving.argmax()]])}, and it was left out.",
+            'Use a proposal that covers the whole support, or method="auto".',
+            code="uncovered",
+        )
+    ]
 
 
 def _at_random(
