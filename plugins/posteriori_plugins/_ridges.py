@@ -15,9 +15,15 @@ LEAP, LEAPS = 12.0, 6
 
 
 def _searched(
-    target: po.Target, point: po.Array, value: float, axes: po.Array, *, natural: bool = False
+    target: po.Target,
+    point: po.Array,
+    value: float,
+    axes: po.Array,
+    least: float,
+    *,
+    natural: bool = False,
 ) -> tuple[po.Array, float]:
-    """Move along each row of `axes`, at many scales, for as long as that gains.
+    """Move along each row of `axes`, at many scales, for as long as that gains over `least`.
 
     With `natural`, the point is a row of natural values and the density is theirs.
     """
@@ -32,7 +38,7 @@ def _searched(
             break
         moves = RUNGS[:, None, None] * axes
         gains = height((point + moves).reshape(-1, len(point))).reshape(len(RUNGS), -1) - value
-        if not 0.2 < gains.max() < 1e100:
+        if not least < gains.max() < 1e100:
             break
         useful = gains.max(0)[:, None] > 0.05
         best = np.where(useful, moves[gains.argmax(0), np.arange(len(axes))], 0)
@@ -46,14 +52,16 @@ def _searched(
 def resumed(target: po.Target, peak: Peak) -> list[Peak]:
     """The peaks far above one where the climb stalled, as on a straight slope or against a wall."""
     linear, mean = target.space.linear, peak.gaussian.mean
-    if peak.regular or peak.neck or not linear.any():
+    if peak.regular or not linear.any():
         return []
     widths = 1 / np.linalg.norm(peak.whitener, axis=1)
     axes = np.diag(np.clip(widths, 1e-6 * np.abs(mean), 1e-3 * np.abs(mean) + 1))[linear]
-    point, value = _searched(target, mean, peak.log_density, axes)
-    if value < peak.log_density + 5 + len(point):
+    point, value = _searched(target, mean, peak.log_density, axes, 10.0 if peak.neck else 0.2)
+    # Down a true neck the density rises too, but only by the log of the lost width.
+    if value < peak.log_density + (5 + len(point)) * (10 if peak.neck else 1):
         return []
-    return climb(target, point[None], np.array([value]), [], wary=True)[0]
+    found = climb(target, point[None], np.array([value]), [], wary=True)[0]
+    return [new for new in found if not peak.neck or new.log_mass > peak.log_mass]
 
 
 def endless_ridge(target: po.Target, peaks: list[Peak]) -> list[po.Diagnostic]:
@@ -80,7 +88,7 @@ def endless_ridge(target: po.Target, peaks: list[Peak]) -> list[po.Diagnostic]:
         point = ahead + leap
         value = po.WithoutJacobian(target).log_density(space.unconstrain(point[None]))[0]
         axes = np.diag(np.maximum(widths, 1e-9 * np.abs(leap)))[moving]
-        point, value = _searched(target, point, value, axes, natural=True)
+        point, value = _searched(target, point, value, axes, 0.2, natural=True)
         if not value > heights.max() - 2 or np.abs(point - ahead).max() < np.abs(leap).max() / 3:
             return []
         ahead = point

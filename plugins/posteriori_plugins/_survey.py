@@ -50,10 +50,7 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     first = np.arange(len(points)) % 3 == 0
     first[3 * int(np.clip(24 // space.dim, 1, 4)) :] = False
     peaks, rugged = climb(target, points[first], values[first], [], wary=False)
-    highest = max(peaks, key=lambda peak: peak.log_density)
-    if higher := resumed(target, highest):
-        peaks = higher + [peak for peak in peaks if peak.regular]
-    peaks, spare = _ranked(peaks), np.flatnonzero(~first)[: 24 * rugged : 3]
+    peaks, spare = _ranked(_unstalled(target, peaks)), np.flatnonzero(~first)[: 24 * rugged : 3]
     probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(peaks) == 1 else 4
     for _ in range(ROUNDS):
         if flat := flat_ridge(target, peaks[0]):
@@ -96,6 +93,14 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     if len(peaks) > MOST_PEAKS and all(peak.regular for peak in peaks):
         diagnostics.append(_too_many_modes())
     return Survey(_ranked(settle(target, peaks[:MOST_PEAKS], rng)), tuple(diagnostics))
+
+
+def _unstalled(target: po.Target, peaks: list[Peak]) -> list[Peak]:
+    for _ in range(ROUNDS):
+        if not (higher := resumed(target, max(peaks, key=lambda peak: peak.log_density))):
+            break
+        peaks = higher + [peak for peak in peaks if peak.regular]
+    return peaks
 
 
 def _ranked(peaks: list[Peak]) -> list[Peak]:

@@ -47,6 +47,8 @@ def flat_ridge(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
         # A density that ignores a positive parameter rises for ever in its log.
         ends = po.WithoutJacobian(target).log_density(np.stack([mean, mean * ~runaway]))
         return [improper(_listed(space, runaway), flat=bool(np.ptp(ends) < 0.01))]
+    if not peak.regular and (sunk := ~space.linear & (mean < -ENDLESS_LOG)).any():
+        return [improper(_listed(space, sunk), flat=False)]
     if peak.log_density > 1e100 or np.abs(mean).max() > 1e100:
         return [improper(_listed(space, mean), flat=False)]
     if is_endless(root):
