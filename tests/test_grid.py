@@ -123,6 +123,11 @@ def test_a_mode_outside_the_limits_is_named():
         po.infer(two_modes(1), method=Grid(limits=(-5, 5), size=100), rng=0)
 
 
+def test_a_density_that_rises_for_ever_is_named():
+    with pytest.warns(po.ConvergenceWarning, match="improper"):
+        po.infer(batched(lambda x: 0.1 * x, po.real()), method="grid", rng=1)
+
+
 def test_limits_left_out_are_found():
     target = batched(lambda a, b: -a * a / 2 - b, {"a": po.real(), "b": po.positive()})
     post = po.infer(target, method=Grid(limits={"a": (-6, 6)}), rng=0)

@@ -114,6 +114,12 @@ def test_an_improper_target_is_named():
         assert po.infer(target, method="importance", rng=0).evaluations < 200_000
 
 
+def test_a_level_tail_is_seen_from_laplace():
+    target = batched(lambda x: np.logaddexp(-x * x, -12), po.real())
+    with pytest.warns(po.ConvergenceWarning, match="improper"):
+        po.infer(target, method=Importance(proposal="laplace"), rng=0)
+
+
 def test_bad_options_are_refused():
     with pytest.raises(ValueError, match="sobol"):
         Importance(points="halton")

@@ -30,8 +30,8 @@ CRAWLS = 3
 class Peak:
     """A place with mass, and a normal distribution that roughly covers it.
 
-    It is `regular` if it is a smooth maximum and the normal is Laplace's. If the density rises on from
-    it into the neck of a funnel, `neck` is the normal that fits far down there.
+    It is `regular` if it is a smooth maximum and the normal is Laplace's. If the density rises on
+    from it into the neck of a funnel, `neck` is the normal that fits far down there.
     """
 
     gaussian: po.Gaussian
@@ -163,7 +163,8 @@ class _Party:
         neck = None
         if lost_mass > NECK_DEPTH:
             # At a kink the measured width collapses too, but the density does not rise.
-            neck = _invertible(point, root) if value > self.best_values[row] + 2 else None
+            if regular or value > self.best_values[row] + 2:
+                neck = _invertible(point, root)
             point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
         regular = regular and lost_mass <= NECK_DEPTH
         return Peak(_invertible(point, root), float(value), regular, neck)

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._climb import Peak
+from posteriori_plugins._climb import Peak, is_endless
 from posteriori_plugins._frames import in_order
 from posteriori_plugins._lattice import (
     MOST_NODES,
@@ -41,6 +41,8 @@ def _place(frame: po.Gaussian, step: float, corner: po.Array, positions: po.Arra
 
 def _upright(space: po.Space, peak: Peak) -> Peak:
     """The peak in a frame led by its scales, so that going far along a location leaves them be."""
+    if is_endless(peak.gaussian.root):
+        return peak
     ordered = in_order(space, peak.gaussian, np.where(space.linear, 1e-9, 1))
     sds = np.linalg.norm(ordered.root, axis=1, keepdims=True)
     root = np.where(np.abs(ordered.root) > 1e-14 * sds, ordered.root, 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._climb import Peak, climb, is_endless
+from posteriori_plugins._scan import remaining
 
 FARTHEST_SDS = 1e12
 FARTHEST_LOG = 60.0
@@ -155,3 +156,15 @@ def check_tails(
         po.infinite_moment(space.layout.labels[i], 1 if first[i] else 2)
         for i in np.flatnonzero(second)[np.argsort(~first[second], kind="stable")][:3]
     ]
+
+
+def probe_from(target: po.Target, gaussian: po.Gaussian) -> list[po.Diagnostic]:
+    """Name what diverges, as seen from a normal approximation that was made without a survey."""
+    if remaining(target) < 100 * (target.space.dim + 4):
+        return []
+    with np.errstate(all="ignore"):
+        peak = Peak(gaussian, float(target.log_density(gaussian.mean[None])[0]), regular=True)
+        if flat := flat_ridge(target, peak):
+            return flat
+        rays = Rays.out_of(target.space, peak)
+        return check_tails(target, peak, rays, target.log_density(rays.points[1]))

@@ -18,6 +18,7 @@ from posteriori_plugins._replicates import (
     block_for,
     cube_source,
 )
+from posteriori_plugins._tails import probe_from
 from posteriori_plugins._warp import Warp
 from posteriori_plugins.transport import Transport
 
@@ -57,6 +58,7 @@ class Importance:
     ) -> po.Posterior:
         distribution, doubts = distribution_of(self.proposal, target, rng)
         if is_fitted(self.proposal) and isinstance(distribution, po.Gaussian):
+            doubts = doubts or probe_from(target, distribution)
             distribution = Blend((Warp(distribution),), np.ones(1))
         # A fitted blend has density everywhere. Any other is probed, so some budget is kept.
         probed = not isinstance(distribution, Blend | po.Gaussian)
