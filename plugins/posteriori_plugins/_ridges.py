@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._climb import Peak, climb
+from posteriori_plugins._climb import Peak, climb, is_endless
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._tails import improper
 
@@ -52,16 +52,19 @@ def _searched(
 def resumed(target: po.Target, peak: Peak) -> list[Peak]:
     """The peaks far above one where the climb stalled, as on a straight slope or against a wall."""
     linear, mean = target.space.linear, peak.gaussian.mean
-    if peak.regular or not linear.any():
+    movable = linear | (peak.neck is None)
+    if peak.regular or not movable.any():
         return []
     widths = 1 / np.linalg.norm(peak.whitener, axis=1)
-    axes = np.diag(np.clip(widths, 1e-6 * np.abs(mean), 1e-3 * np.abs(mean) + 1))[linear]
+    axes = np.diag(np.clip(widths, 1e-6 * np.abs(mean), 1e-3 * np.abs(mean) + 1))[movable]
     point, value = _searched(target, mean, peak.log_density, axes, 10.0 if peak.neck else 0.2)
     # Down a true neck the density rises too, but only by the log of the lost width.
     if value < peak.log_density + (5 + len(point)) * (10 if peak.neck else 1):
         return []
     found = climb(target, point[None], np.array([value]), [], wary=True)[0]
-    return [new for new in found if not peak.neck or new.log_mass > peak.log_mass]
+    if not peak.neck and (linear.all() or is_endless(peak.gaussian.root)):
+        return found
+    return [new for new in found if new.log_mass > peak.log_mass]
 
 
 def endless_ridge(target: po.Target, peaks: list[Peak]) -> list[po.Diagnostic]:
