@@ -12,7 +12,7 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._blend import Blend
 from posteriori_plugins._climb import Peak
-from posteriori_plugins._funnel import first_warp
+from posteriori_plugins._funnel import first_warp, marginal_laplace
 from posteriori_plugins._refits import Refits, refit, split
 from posteriori_plugins._replicates import Replicates, blend_source
 from posteriori_plugins._scan import remaining
@@ -50,7 +50,7 @@ class Learner:
         self.blend = Blend(tuple(starts), shares[kept] / shares[kept].sum())
         self.trials: list[Trial] = []
         self._rough = not all(peak.regular for peak in found.peaks)
-        self._blind_rounds = 0
+        self._peak, self._restarted, self._blind_rounds = found.peaks[0], False, 0
         self._block: float = max(256, 12 * target.space.dim, 64 * len(self.blend.warps)) * (
             1 + self._rough
         )
@@ -59,21 +59,22 @@ class Learner:
         opened = self.warps and peak.neck and first_warp(self.target, peak.neck, peak.gaussian.mean)
         return opened or Warp(peak.gaussian)
 
-    def _leave_the_mode(self) -> bool:
-        """If the first trial shows that the mass is far from a lone mode, go and find it."""
-        trial, frame = self.trials[0], self.blend.warps[0].frame
-        if (
-            len(self.trials) > 1
-            or len(self.blend.warps) > 1
-            or self._rough
-            or trial.efficiency > 0.02
-        ):
+    def _start_again(self) -> bool:
+        """If the first trial shows that the mass is far from a lone start, go and find it."""
+        trial, (warp, *others) = self.trials[0], self.blend.warps
+        if self._restarted or len(self.trials) > 1 or others or trial.efficiency > 0.02:
             return False
-        if not self.warps or not (warp := first_warp(self.target, frame, trial.heaviest.mean(0))):
-            return False
-        self.blend, self.trials = Blend((warp,), np.ones(1)), []
-        self._rough, self._block = True, self._block / 2
-        return True
+        self._restarted, better = True, None
+        if self.warps and not self._rough:
+            better = first_warp(self.target, warp.frame, trial.heaviest.mean(0))
+        elif warp.pinned and (marginal := marginal_laplace(self.target, self._peak.gaussian)):
+            # The neck's shape is worth keeping unless it is no guide to the bulk at all.
+            log_mass = self.target.log_density(marginal.mean[None])[0] + marginal.log_volume
+            better = Warp(marginal) if log_mass > trial.log_evidence + 5 else None
+        if better:
+            self.blend, self.trials = Blend((better,), np.ones(1)), []
+            self._rough, self._block = True, self._block / 2
+        return better is not None
 
     @property
     def spent(self) -> int:
@@ -117,11 +118,11 @@ class Learner:
         A blur may be harmless, so that test is eased each time that a good fit fails it.
         """
         trial = self.trials[-1]
-        easing = 2**self._blind_rounds if trial.misfit < 1 else 1
+        easing = 2**self._blind_rounds if trial.misfit < 2 else 1
         blurred, lost = trial.blind_mass() / max(tol, 1e-3)
         if blurred < 0.4 * easing and lost < 0.3:
             return True
-        self._blind_rounds += trial.misfit < 1
+        self._blind_rounds += trial.misfit < 2
         return False
 
     def drift(self) -> list[po.Diagnostic]:
@@ -131,7 +132,7 @@ class Learner:
             return []
         spans = np.array([np.ptp(trial.heaviest, axis=0) for trial in trials])
         early, late = spans[len(trials) // 2 - 2 : len(trials) // 2 + 1], spans[-3:]
-        growth = np.median(late, axis=0) / np.median(early, axis=0)
+        growth = np.median(late, axis=0) / (np.median(early, axis=0) + 1e-150)
         space = self.target.space
         runaway = np.where(space.linear, growth > 30, np.median(late, axis=0) > 40)
         labels = list(dict.fromkeys(np.array(space.labels)[runaway]))[:8]
@@ -139,7 +140,7 @@ class Learner:
 
     def improve(self, misfit: float) -> None:
         """Fit the next proposal, aiming for about this misfit."""
-        if self._leave_the_mode():
+        if self._start_again():
             return
         top = max(self.trials, key=lambda trial: trial.log_evidence)
         if top.log_evidence > self.trials[-1].log_evidence + LOST_EVIDENCE:

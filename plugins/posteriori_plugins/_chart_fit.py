@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 from scipy import special
 
@@ -113,10 +115,12 @@ def _bent(train: po.Array, held: po.Array, frame: Affine) -> Chart:
         (*first, last), latent = best.steps, best.latent(train)[0]
         assert isinstance(last, Affine)
         trials = []
-        for direction in _directions(drivers, latent):
-            if parts := _bend(latent, direction):
-                chart = _finished([*first, last.then(parts[0]), *parts[1:]], train)
-                trials.append((_score(chart, held), chart))
+        # Draws that are degenerate, or from a tail with no variance, support no bend.
+        with contextlib.suppress(np.linalg.LinAlgError):
+            for direction in _directions(drivers, latent) if np.isfinite(latent).all() else ():
+                if parts := _bend(latent, direction):
+                    chart = _finished([*first, last.then(parts[0]), *parts[1:]], train)
+                    trials.append((_score(chart, held), chart))
         found, chart = max(trials, key=lambda trial: trial[0], default=(score, best))
         if not found > score + WORTHWHILE:
             break
@@ -131,7 +135,8 @@ def _directions(drivers: po.Array, latent: po.Array) -> po.Array:
     logs = np.log(np.square(latent) + 0.1)
     sway = squared_norms(levels.T @ logs) + squared_norms((levels**2 - 1).T @ tame) / 2
     chosen = drivers[:, np.argsort(-sway)[:2]]
-    slopes = np.linalg.lstsq(latent.T @ latent, latent.T @ chosen, rcond=None)[0].T
+    tamed = _tamed(latent)
+    slopes = np.linalg.solve(tamed.T @ tamed, tamed.T @ chosen).T
     return np.asarray(slopes / np.linalg.norm(slopes, axis=1, keepdims=True))
 
 

@@ -6,8 +6,6 @@ the neck's mass without any sign in its weights.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 import posteriori as po
@@ -17,7 +15,8 @@ from posteriori_plugins._scan import remaining
 from posteriori_plugins._tails import improper
 from posteriori_plugins._warp import BEND, LEFT, LINEAR, LOG_SCALE, ROLES, UNIT, Warp
 
-MOST_CANDIDATES = 16
+MOST_CANDIDATES, MOST_LEADERS = 16, 4
+FAR_OFF = 2.0
 MOST_STRIDES = 12
 # In e-folds of width: how far below the bulk a deep neck lies, and where the bulk is measured.
 DEEP = 4.0
@@ -32,8 +31,8 @@ def _widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Arr
     return values, np.log(sds / 4), slope * sds
 
 
-def _leader(target: po.Target, neck: po.Gaussian) -> tuple[int, float]:
-    """The coordinate that most changes the others' volume, and the step in it that adds volume."""
+def _leaders(target: po.Target, neck: po.Gaussian) -> po.Array:
+    """Strides that add volume, one to a row, in the few coordinates that most change it."""
     space, sds = target.space, np.linalg.norm(neck.root, axis=1)
     candidates = np.argsort(-likely_causes(space), kind="stable")[:MOST_CANDIDATES]
     steps = np.where(space.linear, sds, np.minimum(sds, 0.5))
@@ -41,9 +40,16 @@ def _leader(target: po.Target, neck: po.Gaussian) -> tuple[int, float]:
     values, log_sds, _ = _widths(target, points, np.stack([neck.root.T] * len(points)))
     # A step that leaves the neck altogether measures only rounding.
     growth = np.nansum(log_sds[1:] - log_sds[0], axis=1) * (values[1:] > values[0] - 1e4)
-    best = np.abs(growth).argmax()
-    leader = int(candidates[best])
-    return leader, math.copysign(2 * sds[leader] if space.linear[leader] else 0.6, growth[best])
+    # A growth of g for each sd means that the marginal mode lies about g sds away.
+    ranked = np.argsort(-np.abs(growth))[: min(MOST_LEADERS, space.dim - 1)]
+    ranked = ranked[(np.abs(growth[ranked]) > FAR_OFF) | (np.arange(len(ranked)) == 0)]
+    strides = np.diag(np.where(space.linear, 2 * sds, np.minimum(4 * sds, 0.6)))
+    return np.asarray(strides[candidates[ranked]] * np.sign(growth[ranked, None]))
+
+
+def _across(space: po.Space, frame: po.Gaussian, strides: po.Array) -> po.Array:
+    """Axes, one to a row, that whiten the frame when the strides' coordinates are held still."""
+    return np.asarray(in_order(space, frame, 1 + 1e9 * strides.any(0)).root.T[len(strides) :])
 
 
 @np.errstate(all="ignore")
@@ -52,13 +58,27 @@ def first_warp(target: po.Target, neck: po.Gaussian, bulk: po.Array) -> Warp | N
     space = target.space
     if space.dim == 1 or remaining(target) < 400 * space.dim:
         return None
-    leader, stride = _leader(target, neck)
-    unit = np.arange(space.dim) == leader
-    axes = in_order(space, neck, 1 + 1e9 * unit).root.T[1:]
-    if opened := _opened(target, neck, (bulk - neck.mean) * unit, axes):
+    strides = _leaders(target, neck)
+    way = (bulk - neck.mean) * (strides[0] != 0)
+    if opened := _opened(target, neck, way, _across(space, neck, strides[:1])):
         return opened
-    profiled = _profiled(target, neck.mean, stride * unit, axes)
-    return Warp(profiled) if profiled else None
+    marginal = marginal_laplace(target, neck, strides)
+    return Warp(marginal) if marginal else None
+
+
+@np.errstate(all="ignore")
+def marginal_laplace(
+    target: po.Target, start: po.Gaussian, strides: po.Array | None = None
+) -> po.Gaussian | None:
+    """A normal at the marginal mode of the leading scales, and the others' mode given them."""
+    strides = _leaders(target, start) if strides is None else strides
+    point, axes, leading = start.mean, _across(target.space, start, strides), []
+    for stride in strides:
+        if not (profile := _profiled(target, point, stride, axes)):
+            return None
+        point, along, axes = profile
+        leading.append(along)
+    return po.Gaussian(point, np.column_stack([*leading, axes.T]))
 
 
 def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
@@ -67,42 +87,45 @@ def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
     narrowest = 1 / np.linalg.norm(peak.whitener, axis=1).max()
     if peak.regular or space.dim == 1 or narrowest > 1e-3 or remaining(target) < 400 * space.dim:
         return []
-    leader, stride = _leader(target, frame)
-    unit = np.arange(space.dim) == leader
-    axes = in_order(space, frame, 1 + 1e9 * unit).root.T[1:]
-    stations = frame.mean + np.outer([0, 3, 6, 9], stride * unit)
+    stride = _leaders(target, frame)[0]
+    axes = _across(space, frame, stride[None])
+    stations = frame.mean + np.outer([0, 3, 6, 9], stride)
     values, log_sds, _ = _widths(target, stations, np.stack([axes] * len(stations)))
     level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
-    return [improper([space.labels[leader]], flat=False)] if level else []
+    return [improper([space.labels[np.abs(stride).argmax()]], flat=False)] if level else []
 
 
 def _profiled(
     target: po.Target, point: po.Array, stride: po.Array, axes: po.Array
-) -> po.Gaussian | None:
-    """Laplace's approximation at the mode of the leading coordinate's marginal density.
+) -> tuple[po.Array, po.Array, po.Array] | None:
+    """The mode of Laplace's marginal density along a stride, a step of one sd, and the axes there.
 
     It serves shallow necks, as in a non-centred hierarchy, whose joint mode is far from the mass.
     """
-    masses, stations = list[float](), []
-    while len(masses) < MOST_STRIDES and remaining(target) > 2 * len(point) ** 2:
+    stations: list[tuple[float, po.Array, po.Array]] = []
+    while stride.any() and len(stations) < MOST_STRIDES and remaining(target) > 2 * len(point) ** 2:
         value = target.log_density(point[None])
         measured = slopes_along(target, point[None], value, axes[None], cross=True)
         (axes,), (slope,), *_ = newton_axes(*measured, axes[None])
         point = point + slope @ axes
-        masses.append(target.log_density(point[None])[0] + np.linalg.slogdet(axes @ axes.T)[1] / 2)
-        stations.append((point, axes))
-        if not masses[-1] > max(masses) - 0.3:
-            break
+        mass = target.log_density(point[None])[0] + np.linalg.slogdet(axes @ axes.T)[1] / 2
+        if not np.isfinite(mass):
+            return None
+        stations.append((mass, point, axes))
+        masses = [station[0] for station in stations]
+        if mass < max(masses) - 0.3 and (best := int(np.argmax(masses))) > 0:
+            (before, behind, _), (here, point, axes), (after, ahead, _) = stations[
+                best - 1 : best + 2
+            ]
+            sd = min(1 / np.sqrt(2 * here - before - after + 1e-9), 2.0)
+            shift = np.clip((after - before) / 2 * sd**2, -0.5, 0.5)
+            return point + shift * (ahead - behind) / 2, sd * (ahead - behind) / 2, axes
+        if len(stations) == 2 and mass < masses[0]:
+            # The summit is at or behind the start.
+            stations, stride = stations[::-1], -stride
+            _, point, axes = stations[-1]
         point = point + stride
-    best = int(np.argmax(masses)) if masses else 0
-    if not (0 < best < len(masses) - 1 and np.isfinite(masses).all()):
-        return None
-    before, here, after = masses[best - 1 : best + 2]
-    sd = min(1 / np.sqrt(2 * here - before - after + 1e-9), 2.0)
-    along = (stations[best + 1][0] - stations[best - 1][0]) / 2
-    point, axes = stations[best]
-    shift = np.clip((after - before) / 2 * sd**2, -0.5, 0.5)
-    return po.Gaussian(point + shift * along, np.column_stack([sd * along, axes.T]))
+    return None
 
 
 def _opened(target: po.Target, neck: po.Gaussian, way: po.Array, axes: po.Array) -> Warp | None:

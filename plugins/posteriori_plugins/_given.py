@@ -9,7 +9,7 @@ import numpy as np
 import posteriori as po
 
 # Other doubts are about the fit alone, which the method that asked for it corrects.
-LASTING = {"improper", "unidentified", "no_mean", "no_variance", "many_modes"}
+LASTING = {"improper", "unidentified", "unbounded", "no_mean", "no_variance", "many_modes"}
 
 
 def is_fitted(given: Any) -> bool:
@@ -22,7 +22,7 @@ def distribution_of(
 ) -> tuple[po.Distribution, list[po.Diagnostic]]:
     """The distribution, and the doubts about the target that its fit raised."""
     if not is_fitted(given):
-        free = hasattr(given, "log_density")
+        free = hasattr(given, "log_density") and hasattr(given, "sample")
         return given if free else po.InFreeCoordinates(target.space, given), []
     if not isinstance(given, po.Approximation):
         given = po.resolve(given, "approximator").approximate(target, rng=rng)
