@@ -72,7 +72,7 @@ def check_weights(cloud: Cloud, labels: list[str], tol: float) -> list[Diagnosti
     if cloud.kish < FEWEST_POINTS:
         cause = f"The answer rests on about {cloud.kish:.0f} points, too few to measure its error."
         return [Diagnostic(cause, remedy, code="few_points")]
-    if (shape := _hidden_share(weights, tol / 2)) is not None:
+    if (shape := _hidden_share(weights, 1.2 * tol)) is not None:
         cause = (
             "The posterior has mass where the proposal seldom goes: a few points carry outsized "
             f"weights (Pareto k = {shape:.2f}), and larger ones are probably unseen."
@@ -86,7 +86,7 @@ def check_weights(cloud: Cloud, labels: list[str], tol: float) -> list[Diagnosti
         first, second = weights * distance, weights * distance**2
         farthest = second.argmax()
         if weights[farthest] > 3 / cloud.kish:
-            if (shape := _hidden_share(first, tol)) is not None:
+            if (shape := _hidden_share(first, 2 * tol)) is not None:
                 cause = (
                     f"The tail of {labels[i]} reaches further than the proposal does: its mean "
                     f"leans on a few far points with large weights (Pareto k = {shape:.2f})."

@@ -49,7 +49,9 @@ def _leaders(target: po.Target, neck: po.Gaussian) -> po.Array:
 
 def _across(space: po.Space, frame: po.Gaussian, strides: po.Array) -> po.Array:
     """Axes, one to a row, that whiten the frame when the strides' coordinates are held still."""
-    return np.asarray(in_order(space, frame, 1 + 1e9 * strides.any(0)).root.T[len(strides) :])
+    return np.asarray(
+        in_order(space, frame, np.where(strides.any(0), 1e9, 1)).root.T[len(strides) :]
+    )
 
 
 @np.errstate(all="ignore")
@@ -108,8 +110,10 @@ def _profiled(
         measured = slopes_along(target, point[None], value, axes[None], cross=True)
         (axes,), (slope,), *_ = newton_axes(*measured, axes[None])
         point = point + slope @ axes
-        mass = target.log_density(point[None])[0] + np.linalg.slogdet(axes @ axes.T)[1] / 2
-        if not np.isfinite(mass):
+        reached = target.log_density(point[None])[0]
+        mass = reached + np.linalg.slogdet(axes @ axes.T)[1] / 2
+        # If Newton's step fails, the others are far from normal and Laplace's mass means nothing.
+        if not (np.isfinite(mass) and reached > value[0] - 1):
             return None
         stations.append((mass, point, axes))
         masses = [station[0] for station in stations]

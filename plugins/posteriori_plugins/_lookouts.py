@@ -61,7 +61,7 @@ def _net(space: po.Space, peak: Peak) -> po.Array:
 
 
 class Look(NamedTuple):
-    """Points that may belong to an unknown peak, the likeliest first; and values at extra points."""
+    """Points that may belong to an unknown peak, likeliest first; and values at extra points."""
 
     points: po.Array
     values: po.Array
@@ -114,7 +114,7 @@ def look_round(
 def _surprises(
     space: po.Space, peaks: list[Peak], points: po.Array, values: po.Array
 ) -> po.Array | None:
-    """The points that are far higher than others as distant; None unless the peaks are elliptical."""
+    """Points far higher than others as distant; None unless the peaks are elliptical."""
     heights = []
     for peak in peaks:
         offsets, share = points - peak.gaussian.mean, special.expit(peak.gaussian.mean)

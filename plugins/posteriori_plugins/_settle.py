@@ -41,7 +41,7 @@ def settle(target: po.Target, peaks: list[Peak], rng: np.random.Generator) -> li
         rough = [other for other in settled if not other.regular]
         if not peak.regular and any(other.distances(peak.gaussian.mean) < 3 for other in rough):
             continue
-        if not peak.regular and not peak.neck and remaining(target) > 400 * target.space.dim:
+        if not peak.regular and remaining(target) > 400 * target.space.dim:
             peak = _rescaled(target, peak, rng)
         fits = not peak.regular and target.space.dim <= MOST_DIM
         settled.append(_matched(target, peak, rng) if fits else peak)

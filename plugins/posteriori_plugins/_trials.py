@@ -86,9 +86,9 @@ class Trial:
     def blind_mass(self) -> po.Array:
         """What is at stake next to where the proposal blurs, and where it loses the target.
 
-        Down a funnel or along a bent ridge the weights do not grow: they scatter, and nearly all are
-        tiny, so that the tail seems to end. What lies just inside that point, along each leading
-        coordinate, tells how much may lie beyond it.
+        Down a funnel or along a bent ridge the weights do not grow: they scatter, and nearly all
+        are tiny, so that the tail seems to end. What lies just inside that point, along each
+        leading coordinate, tells how much may lie beyond it.
         """
         warp, alive = self.blend.warps[self.blend.shares.argmax()], self.values > -np.inf
         log_weights, worst = (self.values - self.log_proposal)[alive], np.zeros(2)
