@@ -12,7 +12,7 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._blend import Blend
 from posteriori_plugins._climb import Peak
-from posteriori_plugins._funnel import first_warp, marginal_laplace
+from posteriori_plugins._funnel import along_spine
 from posteriori_plugins._refits import Refits, refit, split
 from posteriori_plugins._replicates import Replicates, blend_source
 from posteriori_plugins._scan import remaining
@@ -27,6 +27,7 @@ MOST_ROUNDS = 18
 MOST_WARPED_DIM = 300
 MOST_ROTATED_DIM = 20
 MOST_SPLIT_DIM = 6
+FAR_FROM_NORMAL = 0.25
 
 
 class Learner:
@@ -50,31 +51,30 @@ class Learner:
         self.blend = Blend(tuple(starts), shares[kept] / shares[kept].sum())
         self.trials: list[Trial] = []
         self._rough = not all(peak.regular for peak in found.peaks)
-        self._peak, self._restarted, self._blind_rounds = found.peaks[0], False, 0
+        self._top, self._blind_rounds = found.peaks[0], 0
+        wild = self._rough and not self.blend.warps[0].spine
         self._block: float = max(256, 12 * target.space.dim, 64 * len(self.blend.warps)) * (
-            1 + self._rough
+            1 + wild
         )
 
     def _start(self, peak: Peak) -> Warp:
-        opened = self.warps and peak.neck and first_warp(self.target, peak.neck, peak.gaussian.mean)
-        return opened or Warp(peak.gaussian)
+        spined = self.warps and peak.neck and along_spine(self.target, peak.neck, peak.gaussian)
+        return spined or Warp(peak.gaussian)
 
     def _start_again(self) -> bool:
-        """If the first trial shows that the mass is far from a lone start, go and find it."""
+        """After a poor first trial, leave a lone mode for a spine, or a doubtful spine for it."""
         trial, (warp, *others) = self.trials[0], self.blend.warps
-        if self._restarted or len(self.trials) > 1 or others or trial.efficiency > 0.02:
+        if len(self.trials) > 1 or others or trial.efficiency > FAR_FROM_NORMAL or not self.warps:
             return False
-        self._restarted, better = True, None
-        if self.warps and not self._rough:
-            better = first_warp(self.target, warp.frame, trial.heaviest.mean(0))
-        elif warp.pinned and (marginal := marginal_laplace(self.target, self._peak.gaussian)):
-            # The neck's shape is worth keeping unless it is no guide to the bulk at all.
-            log_mass = self.target.log_density(marginal.mean[None])[0] + marginal.log_volume
-            better = Warp(marginal) if log_mass > trial.log_evidence + 5 else None
-        if better:
-            self.blend, self.trials = Blend((better,), np.ones(1)), []
+        start = None
+        if warp.spine and self.target.space.linear[warp.spine.leader]:
+            start = Warp(self._top.gaussian)
+        elif not self._rough:
+            start = along_spine(self.target, warp.frame, None)
+        if start:
+            self.blend, self.trials = Blend((start,), np.ones(1)), []
             self._rough, self._block = True, self._block / 2
-        return better is not None
+        return start is not None
 
     @property
     def spent(self) -> int:
@@ -152,7 +152,9 @@ class Learner:
     def _rivals(self, misfit: float) -> list[Callable[[Pool], Blend]]:
         """Ways to fit the next proposal: to carry on and, if progress is slow, to start afresh."""
         latest, rounds, dim = self.trials[-1], len(self.trials), self.target.space.dim
-        slow = rounds > 1 and latest.divergence > max(0.08, 0.4 * self.trials[-2].divergence)
+        slow = rounds > 1 + (latest.efficiency > 0.5) and latest.divergence > max(
+            0.08, 0.4 * self.trials[-2].divergence
+        )
         close, lone = latest.efficiency > 0.25, len(self.blend.warps) == 1
         fits = Refits(
             self.target.space,
@@ -162,7 +164,7 @@ class Learner:
         )
         sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim <= 3 * MOST_ROTATED_DIM
         improvers = [fits.continued if self.warps else fits.affine]
-        if self.blend.warps[0].pinned and (rounds < 5 or latest.efficiency > 0.2):
+        if any(warp.spine for warp in self.blend.warps):
             slow = False  # A rival would win on the bulk of a funnel, and lose its neck unseen.
         elif self.warps and self._rough and rounds == 1 and not close and sheared:
             improvers.append(fits.uncorrelated)

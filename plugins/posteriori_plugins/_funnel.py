@@ -1,7 +1,7 @@
-"""A first map for a funnel, from the shape that a climb measured far down its neck.
+"""Hierarchies, whose mode is far from their mass: finding the scales, and walking along them.
 
-Samples reach too little of a neck to learn that shape, and a map that has it slightly wrong loses
-the neck's mass without any sign in its weights.
+Samples reach too little of a funnel's neck to learn its shape, and a map that has it slightly wrong
+loses the neck's mass without any sign in its weights. Derivatives measure it exactly.
 """
 
 from __future__ import annotations
@@ -12,75 +12,48 @@ import posteriori as po
 from posteriori_plugins._climb import Peak, newton_axes, slopes_along
 from posteriori_plugins._frames import in_order, likely_causes
 from posteriori_plugins._scan import remaining
+from posteriori_plugins._spine import Spine, Station
 from posteriori_plugins._tails import improper
-from posteriori_plugins._warp import BEND, LEFT, LINEAR, LOG_SCALE, ROLES, UNIT, Warp
+from posteriori_plugins._warp import Warp
 
 MOST_CANDIDATES, MOST_LEADERS = 16, 4
 FAR_OFF = 2.0
-MOST_STRIDES = 12
-# In e-folds of width: how far below the bulk a deep neck lies, and where the bulk is measured.
-DEEP = 4.0
-STATIONS = np.arange(-3.0, 3.1, 0.5)
+MOST_STATIONS = 48
+NEWTON_STEPS = 6
+# How far below its summit the leader's marginal is followed, in up to 32 dimensions and in more.
+DEPTHS = (9.0, 6.0)
 
 
 def _widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
-    """Each point's log density; along each axis, the log sd and the peak's offset in sds."""
+    """Each point's log density, and its log sd along each axis."""
     values = target.log_density(points)
-    slope, curvature = po.differences(target, points, values, axes / 4, cross=False)
-    sds = 1 / np.sqrt(-curvature.diagonal(axis1=1, axis2=2))
-    return values, np.log(sds / 4), slope * sds
+    curvature = po.differences(target, points, values, axes / 4, cross=False)[1]
+    return values, np.log(-16 * curvature.diagonal(axis1=1, axis2=2)) / -2
 
 
-def _leaders(target: po.Target, neck: po.Gaussian) -> po.Array:
+def _leaders(target: po.Target, neck: po.Gaussian, fewest: int = 1) -> po.Array:
     """Strides that add volume, one to a row, in the few coordinates that most change it."""
     space, sds = target.space, np.linalg.norm(neck.root, axis=1)
-    candidates = np.argsort(-likely_causes(space), kind="stable")[:MOST_CANDIDATES]
+    odds = likely_causes(space)
+    candidates = np.flatnonzero(odds > odds.max() / 5)[:MOST_CANDIDATES]
     steps = np.where(space.linear, sds, np.minimum(sds, 0.5))
     points = neck.mean + np.concatenate([np.zeros((1, space.dim)), np.diag(steps)[candidates]])
-    values, log_sds, _ = _widths(target, points, np.stack([neck.root.T] * len(points)))
+    values, log_sds = _widths(target, points, np.stack([neck.root.T] * len(points)))
     # A step that leaves the neck altogether measures only rounding.
     growth = np.nansum(log_sds[1:] - log_sds[0], axis=1) * (values[1:] > values[0] - 1e4)
     # A growth of g for each sd means that the marginal mode lies about g sds away.
     ranked = np.argsort(-np.abs(growth))[: min(MOST_LEADERS, space.dim - 1)]
-    ranked = ranked[(np.abs(growth[ranked]) > FAR_OFF) | (np.arange(len(ranked)) == 0)]
-    strides = np.diag(np.where(space.linear, 2 * sds, np.minimum(4 * sds, 0.6)))
+    ranked = ranked[(np.abs(growth[ranked]) > FAR_OFF) | (np.arange(len(ranked)) < fewest)]
+    # No marginal of a log scale is much narrower than if it governed every other coordinate.
+    longest = min(0.6, 2 / space.dim**0.5)
+    strides = np.diag(np.where(space.linear, 0.7 * sds, np.clip(2 * sds, longest / 4, longest)))
     return np.asarray(strides[candidates[ranked]] * np.sign(growth[ranked, None]))
 
 
 def _across(space: po.Space, frame: po.Gaussian, strides: po.Array) -> po.Array:
     """Axes, one to a row, that whiten the frame when the strides' coordinates are held still."""
-    return np.asarray(
-        in_order(space, frame, np.where(strides.any(0), 1e9, 1)).root.T[len(strides) :]
-    )
-
-
-@np.errstate(all="ignore")
-def first_warp(target: po.Target, neck: po.Gaussian, bulk: po.Array) -> Warp | None:
-    """A map for a density that rises into a `neck` from its mass, which lies towards `bulk`."""
-    space = target.space
-    if space.dim == 1 or remaining(target) < 400 * space.dim:
-        return None
-    strides = _leaders(target, neck)
-    way = (bulk - neck.mean) * (strides[0] != 0)
-    if opened := _opened(target, neck, way, _across(space, neck, strides[:1])):
-        return opened
-    marginal = marginal_laplace(target, neck, strides)
-    return Warp(marginal) if marginal else None
-
-
-@np.errstate(all="ignore")
-def marginal_laplace(
-    target: po.Target, start: po.Gaussian, strides: po.Array | None = None
-) -> po.Gaussian | None:
-    """A normal at the marginal mode of the leading scales, and the others' mode given them."""
-    strides = _leaders(target, start) if strides is None else strides
-    point, axes, leading = start.mean, _across(target.space, start, strides), []
-    for stride in strides:
-        if not (profile := _profiled(target, point, stride, axes)):
-            return None
-        point, along, axes = profile
-        leading.append(along)
-    return po.Gaussian(point, np.column_stack([*leading, axes.T]))
+    held = strides.any(0)
+    return np.asarray(in_order(space, frame, np.where(held, 1e9, 1)).root.T[len(strides) :] * ~held)
 
 
 def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
@@ -91,67 +64,95 @@ def bottomless(target: po.Target, peak: Peak) -> list[po.Diagnostic]:
         return []
     stride = _leaders(target, frame)[0]
     axes = _across(space, frame, stride[None])
-    stations = frame.mean + np.outer([0, 3, 6, 9], stride)
-    values, log_sds, _ = _widths(target, stations, np.stack([axes] * len(stations)))
+    stations = frame.mean + np.outer([0, 1.8, 3.6, 5.4], stride / (np.abs(stride).max() + 1e-300))
+    values, log_sds = _widths(target, stations, np.stack([axes] * len(stations)))
     level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
     return [improper([space.labels[np.abs(stride).argmax()]], flat=False)] if level else []
 
 
-def _profiled(
-    target: po.Target, point: po.Array, stride: po.Array, axes: po.Array
-) -> tuple[po.Array, po.Array, po.Array] | None:
-    """The mode of Laplace's marginal density along a stride, a step of one sd, and the axes there.
-
-    It serves shallow necks, as in a non-centred hierarchy, whose joint mode is far from the mass.
-    """
-    stations: list[tuple[float, po.Array, po.Array]] = []
-    while stride.any() and len(stations) < MOST_STRIDES and remaining(target) > 2 * len(point) ** 2:
-        value = target.log_density(point[None])
-        measured = slopes_along(target, point[None], value, axes[None], cross=True)
-        (axes,), (slope,), *_ = newton_axes(*measured, axes[None])
-        point = point + slope @ axes
-        reached = target.log_density(point[None])[0]
-        mass = reached + np.linalg.slogdet(axes @ axes.T)[1] / 2
-        # If Newton's step fails, the others are far from normal and Laplace's mass means nothing.
-        if not (np.isfinite(mass) and reached > value[0] - 1):
+def _station(target: po.Target, point: po.Array, axes: po.Array) -> Station | None:
+    """Newton's method along the axes. None if the density is far from normal along them."""
+    value = target.log_density(point[None])
+    for _ in range(NEWTON_STEPS):
+        if not value[0] > -np.inf or remaining(target) < 4 * len(point) ** 2:
             return None
-        stations.append((mass, point, axes))
-        masses = [station[0] for station in stations]
-        if mass < max(masses) - 0.3 and (best := int(np.argmax(masses))) > 0:
-            (before, behind, _), (here, point, axes), (after, ahead, _) = stations[
-                best - 1 : best + 2
-            ]
-            sd = min(1 / np.sqrt(2 * here - before - after + 1e-9), 2.0)
-            shift = np.clip((after - before) / 2 * sd**2, -0.5, 0.5)
-            return point + shift * (ahead - behind) / 2, sd * (ahead - behind) / 2, axes
-        if len(stations) == 2 and mass < masses[0]:
-            # The summit is at or behind the start.
-            stations, stride = stations[::-1], -stride
-            _, point, axes = stations[-1]
-        point = point + stride
+        measured = slopes_along(target, point[None], value, axes[None], cross=True)
+        (axes,), (slope,), eigenvalues, _ = newton_axes(*measured, axes[None])
+        trials = point + np.outer([1, 0.4, 0.1], slope @ axes)
+        reached = target.log_density(trials)
+        if not reached.max() > value[0] - 0.1:
+            return None
+        surprise = abs(reached.max() - value[0] - slope @ slope / 2)
+        point, value = trials[reached.argmax()], reached.max(keepdims=True)
+        if surprise < 0.1 and eigenvalues.min() > 0:
+            moving = np.linalg.qr(axes[:, np.abs(axes).max(0) > 0].T, mode="r").diagonal()
+            return Station(point, axes, float(value[0] + np.log(np.abs(moving)).sum()))
     return None
 
 
-def _opened(target: po.Target, neck: po.Gaussian, way: po.Array, axes: po.Array) -> Warp | None:
-    """The map that opens from a deep neck, along `way`, towards the bulk."""
-    near = _widths(target, neck.mean + np.outer([0, 0.1], way), np.stack([axes, axes]))[1]
-    openings = 10 * (near[1] - near[0])
-    if not (np.isfinite(openings).all() and (depth := openings.max()) > DEEP):
+def _walk(
+    target: po.Target, point: po.Array, axes: po.Array, stride: po.Array, depth: float
+) -> list[Station] | None:
+    """Stations along a stride, both ways, until Laplace's mass is `depth` below its summit."""
+    if not (first := _station(target, point, axes)):
         return None
-    rates = np.where(np.abs(openings) > 0.1 * depth, openings / depth, 0)
-    grown = axes * np.exp(np.outer(depth + STATIONS, rates))[..., None]
-    stations = neck.mean + np.outer(1 + STATIONS / depth, way)
-    values, log_sds, offsets = _widths(target, stations, grown)
-    masses = values + (log_sds + np.square(offsets) / 2).sum(1) + STATIONS * rates.sum()
-    if not np.isfinite(masses).any():
+    stations = [first]
+    for step in (stride, -stride):
+        while len(stations) < MOST_STATIONS:
+            last, summit = stations[-1], max(station.log_mass for station in stations)
+            if last.log_mass < summit - depth:
+                break
+            if not (station := _station(target, last.point + step, last.axes)):
+                # Far enough out, a density may do as it likes.
+                if last.log_mass > summit - min(depth, 4):
+                    return None
+                break
+            stations.append(station)
+            masses = [station.log_mass for station in stations[-3:]]
+            # Where the mass changes steadily, as down a neck, longer strides lose nothing.
+            if len(masses) == 3:
+                bend = abs(masses[0] - 2 * masses[1] + masses[2])
+                step = step * (1.5 if bend < (0.7 if masses[2] < summit - 1 else 0.05) else 1)
+        stations.reverse()
+    return stations if 3 <= len(stations) < MOST_STATIONS else None
+
+
+@np.errstate(all="ignore")
+def along_spine(target: po.Target, summit: po.Gaussian, bulk: po.Gaussian | None) -> Warp | None:
+    """A map for a density whose width at its `summit` depends strongly on a few scales.
+
+    The others are taken as normal given the strongest. Any further scales are placed at their own
+    marginal modes. The walks begin at the `bulk`, if a climb has passed through it.
+    """
+    space = target.space
+    if space.dim == 1 or remaining(target) < 400 * space.dim:
         return None
-    # The sum over axes overstates far offsets, so the first clear summit is the one to trust.
-    masses = np.where(np.isfinite(masses), masses, -np.inf)
-    best = int(np.argmax(np.append(np.diff(masses) < 0, True) & (masses > -np.inf)))
-    coefficients = np.zeros((ROLES, len(way), 2))
-    coefficients[LOG_SCALE, 1:] = np.column_stack([np.full(len(rates), 0.1), rates])
-    coefficients[BEND, 1:, 0] = np.clip(offsets[best], -2, 2) / 2
-    coefficients[LOG_SCALE, 0, 0], coefficients[LEFT, 0, 0] = -0.5, -1.0
-    root = np.column_stack([way / depth, grown[best].T * np.exp(log_sds[best])])
-    features = ((UNIT, UNIT), ((0, LINEAR), UNIT))
-    return Warp(po.Gaussian(stations[best], root), features, coefficients, pinned=True)
+    start, strides = bulk or summit, _leaders(target, summit, fewest=bulk is not None)
+    if not len(strides):
+        return None
+    leaders = np.abs(strides).argmax(1)
+    point, axes, alongs = start.mean, _across(space, start, strides), []
+    for stride in strides[1:]:
+        if not (stations := _walk(target, point, axes, stride, depth=1.0)):
+            return None
+        masses = np.array([station.log_mass for station in stations])
+        points = np.array([station.point for station in stations])
+        best = int(np.clip(masses.argmax(), 1, len(masses) - 2))
+        near, places = slice(best - 1, best + 2), points @ stride / (stride @ stride)
+        bend, slope, _ = np.polyfit(places[near] - places[best], masses[near], 2)
+        along = np.polyfit(places[near], points[near], 1)[0]
+        point = points[best] + np.clip(slope / (-2 * bend), -1, 1) * along
+        axes = stations[best].axes
+        alongs.append(along / np.sqrt(max(-2 * bend, 0.1)))
+    depth = DEPTHS[space.dim > 32]
+    if not (strides[0].any() and (stations := _walk(target, point, axes, strides[0], depth))):
+        return None
+    spine = Spine(leaders[0], leaders[1:], sorted(stations, key=lambda s: s.point[leaders[0]]))
+    centre = max(stations, key=lambda station: station.log_mass).point
+    local = spine.inverse(centre + np.array([0 * centre, *alongs]))[0]
+    mean, root = np.zeros(space.dim), np.eye(space.dim)
+    mean[1 : len(leaders)], root[:, 1 : len(leaders)] = (
+        centre[leaders[1:]],
+        (local[1:] - local[0]).T,
+    )
+    return Warp(po.Gaussian(mean, root), spine=spine)

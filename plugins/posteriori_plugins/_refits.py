@@ -47,9 +47,9 @@ class Refits:
         return self._fitted(parabolic(frame, evidence), evidence)
 
     def continued(self, warp: Warp, evidence: Evidence) -> Warp:
-        return (
-            self._fitted(warp, evidence) if warp.features else self._on_axes(warp.frame, evidence)
-        )
+        if warp.features or warp.spine:
+            return self._fitted(warp, evidence)
+        return self._on_axes(warp.frame, evidence)
 
     def uncorrelated(self, warp: Warp, evidence: Evidence) -> Warp:
         plain = po.Gaussian(warp.frame.mean, np.diag(np.linalg.norm(warp.frame.root, axis=1)))

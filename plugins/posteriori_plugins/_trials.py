@@ -96,7 +96,7 @@ class Trial:
         if np.mean(np.abs(ratios - np.median(ratios)) > SCATTERS[0]) < 0.003:
             return worst
         weights, stakes = softmax(log_weights), self.stakes[alive]
-        leading = warp.frame.whiten(self.points[alive])[:, :LEADING]
+        leading = warp.standardise(self.points[alive])[:, :LEADING]
         leading -= weights @ leading
         for row in (leading / np.sqrt(weights @ np.square(leading))).T:
             order = np.argsort(row)

@@ -24,6 +24,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori_plugins._spine import Spine
 
 SHIFT, LOG_SCALE, BEND, SKEW, RIGHT, LEFT = range(6)
 ROLES = 6
@@ -165,27 +166,34 @@ class Warp:
         `(ROLES, dim, len(features))`. The first feature is the constant.
     turns
         Whether a fit may turn the frame, which is so when its axes are not the model's own.
-    pinned
-        Whether it follows a funnel, whose axis and opening a fit must leave alone.
+    spine
+        A further map, from the frame's points to free ones.
     """
 
     frame: po.Gaussian
     features: tuple[Feature, ...] = ()
     coefficients: po.Array = attrs.field(factory=lambda: np.empty(0))
     turns: bool = attrs.field(default=False, kw_only=True)
-    pinned: bool = attrs.field(default=False, kw_only=True)
+    spine: Spine | None = attrs.field(default=None, kw_only=True)
 
     @functools.cached_property
     def _log_volume(self) -> float:
         return self.frame.log_volume - len(self.frame.mean) * math.log(2 * math.pi) / 2
 
+    def standardise(self, points: po.Array) -> po.Array:
+        """Free points in the frame's coordinates, `(n, dim)`."""
+        return self.frame.whiten(self.spine.inverse(points)[0] if self.spine else points)
+
     def inverse(self, points: po.Array) -> tuple[po.Array, po.Array]:
         """Free points `(n, dim)` to z `(dim, n)`, and the log of |dz / dx|."""
+        points, log_slopes = (
+            self.spine.inverse(points) if self.spine else (points, 0 * points[:, 0])
+        )
         u = np.ascontiguousarray(self.frame.whiten(points).T)
         if not self.features:
-            return u, np.full(len(points), -self._log_volume)
+            return u, log_slopes - self._log_volume
         pulled = pull(u, Factors(u).products(self.features), self.coefficients)
-        return pulled.z, pulled.log_slopes - self._log_volume
+        return pulled.z, log_slopes + pulled.log_slopes - self._log_volume
 
     def forward(self, z: po.Array) -> tuple[po.Array, po.Array]:
         """z `(dim, n)` to free points `(n, dim)`, and the log of |dz / dx|."""
@@ -193,7 +201,11 @@ class Warp:
         if self.features:
             u, bent = self._unwind(z)
             log_slopes += bent
-        return (self.frame.root @ u + self.frame.mean[:, None]).T, log_slopes
+        points = (self.frame.root @ u + self.frame.mean[:, None]).T
+        if self.spine:
+            points, carried = self.spine.forward(points)
+            log_slopes += carried
+        return points, log_slopes
 
     def _unwind(self, z: po.Array) -> tuple[po.Array, po.Array]:
         shape = self.coefficients[SKEW:, :, :1]

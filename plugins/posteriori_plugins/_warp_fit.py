@@ -18,7 +18,6 @@ import posteriori as po
 from posteriori_plugins import _warp
 from posteriori_plugins._warp import (
     BEND,
-    LEFT,
     LOG_SCALE,
     ROLES,
     SHIFT,
@@ -33,7 +32,6 @@ MOST_TERMS = 720
 POINTS_PER_TERM = 3.5
 # A term joins when it would remove this many times the loss that a useless one would.
 SIGNIFICANT = 5.0
-SMALLEST_GAIN = 2e-5
 OUTLIER = 8.0
 TURNING = 5
 # The log of the factor by which a fit in few dimensions may move its mass away from the points.
@@ -136,12 +134,6 @@ class _Fit:
             coefficients[:, :, [where[f] for f in start.features]] = start.coefficients
         self.active = coefficients != 0
         self.active[:BEND, :, 0] = True
-        self._frozen = np.zeros_like(self.active)
-        if start.pinned:
-            unbounded = [i == 0 and kind < _warp.SATURATING for (i, kind), _ in self.features]
-            self._frozen[SHIFT] = self._frozen[..., unbounded] = self._frozen[LEFT, 0] = True
-            self.active[BEND, :, 0] = True
-            self.active &= ~self._frozen
         # A leading coordinate may turn towards any later one.
         self.turning = np.nonzero(np.triu(np.ones((dim, dim)), 1)[: TURNING * start.turns])
         self.state = self._judged(
@@ -173,7 +165,7 @@ class _Fit:
             shape
         )
         gains[:SKEW] *= _welcome(len(self.u))
-        gains[self.active | self._frozen | ~np.isfinite(gains)] = 0
+        gains[self.active | ~np.isfinite(gains)] = 0
         # Features of one role are alike, so only the best few of each compete at once.
         gains *= gains >= np.sort(gains, axis=-1)[..., -min(3, gains.shape[-1]), None]
         count = min((gains > least).sum(), (self.room - self.active.sum() + 1) // 2)
@@ -209,7 +201,7 @@ class _Fit:
             products = Factors(turn @ self.u).products(self.features)
         return self._judged(coefficients, turn, products)
 
-    def step(self) -> bool:
+    def step(self, least_gain: float) -> bool:
         """Take one step, if any lowers the loss."""
         state, self._steps = self.state, self._steps + 1
         # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
@@ -222,7 +214,7 @@ class _Fit:
             _scores(state.pulled, state.coefficients),
             2 * max(state.loss, 0) / self.effective,
         )
-        self._recruit(scores, excess, weights, max(SIGNIFICANT * noise, SMALLEST_GAIN))
+        self._recruit(scores, excess, weights, max(SIGNIFICANT * noise, least_gain))
         roles, rows, columns = terms = np.nonzero(self.active)
         jacobian = scores[roles, rows]
         jacobian *= self._single[columns]
@@ -292,10 +284,14 @@ def parabolic(frame: po.Gaussian, evidence: Evidence) -> Warp:
 
 def fit_warp(start: Warp, evidence: Evidence, iterations: int, goal: float) -> Warp:
     """Improve a map until its divergence from the target is below `goal`, or stops falling."""
+    if start.spine:
+        local, log_slopes = start.spine.inverse(evidence.points)
+        values, log_volumes = evidence.values - log_slopes, evidence.log_volumes + log_slopes
+        evidence = Evidence(local, values, evidence.weights, log_volumes)
     fit, slow = _Fit(start, evidence), 0
     for _ in range(iterations):
         before = fit.state.loss
-        if not fit.step():
+        if not fit.step(least_gain=goal / 50):
             break
         # A poor fit may be creeping towards a breakthrough, but a good one has little to gain.
         slow = slow + 1 if fit.state.loss > (0.75 if before < 8 * goal else 0.92) * before else 0

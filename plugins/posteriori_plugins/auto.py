@@ -82,7 +82,8 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
             if stop.remaining < 2 * least or (met and len(learner.trials) == 1):
                 return posterior
             learner.record(run, replacing=True)
-            if met and learner.sees_the_tails(stop.tol):
+            # These points agree with the pilot's verdict unless they clearly contradict it.
+            if met and learner.sees_the_tails(1.5 * stop.tol):
                 return posterior
         if last:
             return run.posterior().annotated(diagnostics=[poor_fit(trial)])
