@@ -60,7 +60,8 @@ def ruled(seed, size=49):
     logs = TARGET.log_density(points) + sum(math.log(axis[1] - axis[0]) for axis in axes)
     coarse = np.where((index % 2 == 0).all(0), logs + math.log(4), -np.inf)
 
-    def fill(n, rng):
+    def fill(replicates, size, rng):
+        n = replicates * size
         between = np.column_stack([rng.normal(0.9, MU.std(), n), np.log(rng.gamma(5, 1 / 3, n))])
         return between, np.zeros(n), np.zeros((1, n))
 

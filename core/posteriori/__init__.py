@@ -1,10 +1,11 @@
 """Bayesian computation from a NumPy log density, with error bars that hold."""
 
-from posteriori import adapters
+import importlib
+from typing import TYPE_CHECKING
+
 from posteriori._api import approximate, infer, maximize, sample
 from posteriori._approximation import Approximation
 from posteriori._checkpoint import CheckpointError
-from posteriori._comparison import Comparison, bayes_factor, log_bayes_factor, model_probabilities
 from posteriori._curvature import (
     Curvature,
     curvature,
@@ -22,7 +23,6 @@ from posteriori._metered import precision, refuse_as_empty
 from posteriori._mode import Mode
 from posteriori._model import from_likelihood, from_log_density
 from posteriori._posterior import Posterior
-from posteriori._prior_kinds import flat, given, iid, lkj, mixture, truncated
 from posteriori._protocols import (
     Approximator,
     Distribution,
@@ -48,12 +48,36 @@ from posteriori._registry import (
 from posteriori._results import Diagnostic, Draws, Estimate
 from posteriori._space import Space
 from posteriori._stop import Stop
-from posteriori._storage import FileFormatError, load
 from posteriori._summary import Summary
 from posteriori._supports import Support, circular, interval, ordered, positive, real, simplex
 from posteriori._types import Array
 from posteriori._views import WithoutJacobian, natural_jacobian
 from posteriori._weights import infinite_moment, pareto_shape
+
+if TYPE_CHECKING:
+    from posteriori import adapters
+    from posteriori._comparison import (
+        Comparison,
+        bayes_factor,
+        log_bayes_factor,
+        model_probabilities,
+    )
+    from posteriori._prior_kinds import flat, given, iid, lkj, mixture, truncated
+    from posteriori._storage import FileFormatError, load
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the names that few programs need when they are first used."""
+        if name == "adapters":
+            return importlib.import_module("posteriori.adapters")
+        for module in ("_prior_kinds", "_comparison", "_storage") if name in __all__ else ():
+            if found := getattr(importlib.import_module(f"posteriori.{module}"), name, None):
+                return found
+        raise AttributeError(f"module 'posteriori' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Approximation",

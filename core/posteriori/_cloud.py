@@ -128,7 +128,7 @@ class Cloud:
         value = np.clip(indicator @ self.weights, 0, 1)
         error = self._error(indicator - value[:, None])
         # The rarer side may rest on few points, or none. One more point would have moved it by a
-        # typical weight there, which a few points tell poorly, so the overall one stands in.
+        # typical weight there, which a few points tell poorly, so the largest of all stands in.
         rarer = np.where(value[:, None] > 0.5, 1 - indicator, indicator)
         mass, power = rarer @ self.weights, rarer @ np.square(self.weights)
         hits = np.where(power > 0, mass**2 / power, 0)
@@ -138,7 +138,7 @@ class Cloud:
         elif isinstance(self.design, Replicated):
             # Evenly spread replicates can all agree by chance, each with one point undecided.
             one_more *= np.sqrt(np.clip(hits, 4, len(self.design.edges) + 3)) / 2
-        one_more += 1.5 * np.exp(-hits / 2) / self.effective
+        one_more += 1.5 * np.exp(-hits / 2) * max(1 / self.effective, self.weights.max())
         return value, np.hypot(error, one_more) + self.noise * np.sqrt(value * (1 - value))
 
     @functools.cached_property

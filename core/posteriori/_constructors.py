@@ -18,7 +18,7 @@ from posteriori._results import Estimate
 from posteriori._sheets import Filling, Sheet
 from posteriori._types import Array
 
-Fill = Callable[[int, np.random.Generator], tuple[Array, Array, Array]]
+Fill = Callable[[int, int, np.random.Generator], tuple[Array, Array, Array]]
 FILL_REPLICATES = 16
 
 
@@ -78,11 +78,9 @@ def filling(target: Target, fill: Fill, rule: Cloud) -> Filling:
 
     def make(n: int, rng: np.random.Generator) -> Sheet:
         size = -(-n // FILL_REPLICATES)
-        parts = zip(*(fill(size, rng) for _ in range(FILL_REPLICATES)), strict=True)
-        points, log_weights, log_rivals = parts
-        design = Replicated(np.cumsum([0, *map(len, points)]))
-        joined = np.concatenate(points), np.concatenate(log_weights)
-        kept = weighed(target, *joined, design, np.concatenate(log_rivals, axis=1))
+        points, log_weights, log_rivals = fill(FILL_REPLICATES, size, rng)
+        design = Replicated(size * np.arange(FILL_REPLICATES + 1))
+        kept = weighed(target, points, log_weights, design, log_rivals)
         return Sheet(kept.cloud, kept.points)
 
     return Filling(make, seed=zlib.crc32(rule.table[:, :64].tobytes()))

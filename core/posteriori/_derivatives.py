@@ -9,7 +9,6 @@ import numpy as np
 
 from posteriori._derivative_kernels import DerivativeKernel, GradientKernel, HessianKernel
 from posteriori._kernel import UserFunction
-from posteriori._prior_slopes import PriorSlopes
 from posteriori._pullback import Pullback
 from posteriori._types import Array, Function
 
@@ -42,6 +41,8 @@ class FreeDerivative:
 
     def __init__(self, model: Model, kernel: DerivativeKernel) -> None:
         self.kernel, self.space, self._pullback = kernel, model.space, Pullback(model.space)
+        from posteriori._prior_slopes import PriorSlopes
+
         self._priors = model.priors and PriorSlopes(model.priors)
 
     def __call__(self, points: Array) -> Array:

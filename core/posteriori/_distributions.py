@@ -11,7 +11,6 @@ import numpy as np
 from scipy import special
 
 from posteriori._errors import TargetError
-from posteriori._priors import Priors
 from posteriori._space import Space
 from posteriori._supports import Circular, Support
 from posteriori._types import Array
@@ -71,6 +70,8 @@ class InFreeCoordinates:
         is_distribution = hasattr(natural, "log_density") and hasattr(natural, "sample")
         self._flat: Any = natural if is_distribution else None
         if self._flat is None:
+            from posteriori._priors import Priors
+
             self._priors = Priors(natural, "distribution")
             given = self._priors.space
             if given.anonymous:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -111,11 +112,15 @@ class Kernel(UserFunction):
         return None
 
     def _one_by_one(self, rows: Array) -> Array:
-        values, call = self.space.layout.split(rows), self.call
-        found: list[float] = []
-        for arguments in zip(*values.values(), strict=True):
+        values, found = self.space.layout.split(rows), list[float]()
+        # This loop can cost as much as a cheap density, so its plumbing is left to C.
+        keywords = map(
+            dict, map(zip, itertools.repeat([*values]), zip(*values.values(), strict=True))
+        )
+        direct, function = not (self.space.anonymous or self.space.fixed), self.function
+        for named in keywords:
             try:
-                result = call(dict(zip(values, arguments, strict=True)))
+                result = function(**named) if direct else self.call(named)
             except DOMAIN_ERRORS:
                 result = np.nan
             except Exception as error:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._derivatives import free_derivatives
 from posteriori._kernel import Kernel
-from posteriori._priors import Priors
 from posteriori._space import Space
 from posteriori._supports import Support
 from posteriori._types import Array, Function
+
+if TYPE_CHECKING:
+    from posteriori._priors import Priors
 
 Start = Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -128,6 +130,8 @@ def from_likelihood(
         `mixture`, `lkj`, `flat` or `given` returns; a support, which is flat; or a function from
         other parameters to a distribution.
     """
+    from posteriori._priors import Priors
+
     joint = Priors(priors)
     kernel = Kernel(f, joint.space, vectorized, "log likelihood")
     return Model(kernel, joint, start, gradient, hessian)

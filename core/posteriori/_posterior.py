@@ -27,7 +27,6 @@ from posteriori._estimates import (
 )
 from posteriori._expectations import log_mean, mean_and_sd, named_moments, with_derived
 from posteriori._exports import to_arviz
-from posteriori._priors import Priors
 from posteriori._protocols import Target
 from posteriori._quantities import Names, Quantity, Selection
 from posteriori._results import Diagnostic, Estimate, as_diagnostics
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from posteriori._prior_records import PriorRecord
+    from posteriori._priors import Priors
 
 
 @attrs.frozen(eq=False, repr=False, slots=False, kw_only=True)
@@ -90,6 +90,8 @@ class Posterior:
 
     @classmethod
     def _built(cls, target: Target, kept: Weighed, evidence: bool, **fields: Any) -> Posterior:
+        from posteriori._priors import Priors
+
         declared = getattr(target, "priors", None)
         priors = declared if isinstance(declared, Priors) else None
         return cls(
@@ -168,9 +170,10 @@ class Posterior:
             Log weights `(m, n)` of cruder rules on the same points, -inf where a rule has no
             node. An estimate's error is its largest disagreement with them.
         fill
-            `fill(n, rng)` gives `n` random points from between the nodes, their log weights under
-            an interpolated density, and those under rival interpolations, `(m, n)`. Quantiles,
-            probabilities and draws come from it. Without it they are as coarse as the nodes.
+            `fill(r, n, rng)` gives `r` independent replicates of `n` random points from between the
+            nodes, one after another; their log weights under an interpolated density; and those
+            under rival interpolations, `(m, r * n)`. Quantiles, probabilities and draws come from
+            it. Without it they are as coarse as the nodes.
         """
         flat = as_points(points, target, "n, dim")
         kept = weighed(target, flat, log_weights, Deterministic(), np.atleast_2d(rivals))

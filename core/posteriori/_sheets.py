@@ -11,7 +11,7 @@ import numpy as np
 from posteriori._cloud import Cloud, weigh
 from posteriori._types import Array
 
-FILLED_POINTS = 8192
+FILLED_POINTS = 6144
 # A few heavy points in the tails may be drawn twice. Avoiding that takes several times the points.
 REPEATS = 0.004
 MOST_POINTS_PER_DRAW = 8

@@ -15,6 +15,7 @@ from posteriori._supports import Support
 from posteriori._types import Array, Values
 
 MAX_DIM = 2000
+CACHED_POINTS = 2**14
 _SUPPORT_MEMBERS = ("shape", "dim", "constrain", "unconstrain", "log_jacobian")
 
 
@@ -124,10 +125,11 @@ class Space:
     def natural(self, points: Array) -> Array:
         """Free points `(n, dim)` as flat rows of natural values, `(n, layout.size)`."""
         rows = np.empty((len(points), self.layout.size), order="F")
-        for name, support in self.supports.items():
-            at = self.layout.columns[name]
-            values = support.constrain(points[:, self.columns[name]])
-            rows[:, at] = values.reshape(len(points), at.stop - at.start)
+        for start in range(0, len(points), CACHED_POINTS):
+            block = slice(start, start + CACHED_POINTS)
+            for name, support in self.supports.items():
+                values = support.constrain(points[block, self.columns[name]])
+                rows[block, self.layout.columns[name]] = values.reshape(len(values), -1)
         return rows
 
     def constrain(self, points: ArrayLike) -> Values:

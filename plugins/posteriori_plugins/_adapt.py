@@ -97,15 +97,14 @@ class Learner:
             trial = Trial.of(self.target.space, self.blend, run)
         self.trials[len(self.trials) - replacing :] = [trial]
 
-    @property
-    def stalled(self) -> bool:
-        """Whether further rounds are unlikely to help."""
+    def is_stalled(self, tol: float) -> bool:
+        """Whether further rounds are unlikely to repay their cost at this accuracy."""
         scores = [trial.divergence for trial in self.trials]
         if len(scores) >= MOST_ROUNDS or not any(trial.effective for trial in self.trials[-3:]):
             return True
-        return (
-            len(scores) > 6 and self.spent > 25_000 and min(scores[-3:]) > 0.8 * min(scores[-6:-3])
-        )
+        if len(scores) <= 6 or self.spent < 250 / min(tol, 0.01):
+            return False
+        return min(scores[-3:]) > 0.8 * min(scores[-6:-3])
 
     @property
     def best(self) -> Trial:
@@ -119,7 +118,7 @@ class Learner:
         """
         trial = self.trials[-1]
         easing = 2**self._blind_rounds if trial.misfit < 2 else 1
-        blurred, lost = trial.blind_mass() / max(tol, 1e-3)
+        blurred, lost = trial.blind_mass() / max(tol, 2e-3)
         if blurred < 0.4 * easing and lost < 0.3:
             return True
         self._blind_rounds += trial.misfit < 2
@@ -152,7 +151,7 @@ class Learner:
     def _rivals(self, misfit: float) -> list[Callable[[Pool], Blend]]:
         """Ways to fit the next proposal: to carry on and, if progress is slow, to start afresh."""
         latest, rounds, dim = self.trials[-1], len(self.trials), self.target.space.dim
-        slow = rounds > 1 + (latest.efficiency > 0.5) and latest.divergence > max(
+        slow = rounds > (4 if latest.efficiency > 0.5 else 1) and latest.divergence > max(
             0.08, 0.4 * self.trials[-2].divergence
         )
         close, lone = latest.efficiency > 0.25, len(self.blend.warps) == 1
@@ -213,10 +212,9 @@ def learn(
     found = survey(target, rng)
     learner = Learner(target, found, rng, warps=warps, splits=splits)
     learner.pilot()
-    while not (
-        found.improper or learner.stalled or learner.trials[-1].misfit < learner.spent / 5000
-    ):
-        if remaining(target) < 8 * len(learner.trials[-1].points):
+    while not (found.improper or learner.is_stalled(tol=0.01)):
+        latest = learner.trials[-1]
+        if latest.misfit < learner.spent / 5000 or remaining(target) < 8 * len(latest.points):
             break
         learner.improve(misfit=0.1)
         learner.pilot()

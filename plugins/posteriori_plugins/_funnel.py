@@ -84,9 +84,9 @@ def _station(target: po.Target, point: po.Array, axes: po.Array) -> Station | No
             return None
         surprise = abs(reached.max() - value[0] - slope @ slope / 2)
         point, value = trials[reached.argmax()], reached.max(keepdims=True)
-        if surprise < 0.1 and eigenvalues.min() > 0:
-            moving = np.linalg.qr(axes[:, np.abs(axes).max(0) > 0].T, mode="r").diagonal()
-            return Station(point, axes, float(value[0] + np.log(np.abs(moving)).sum()))
+        if surprise < 0.1 and eigenvalues.min() > 0 and axes.any(0).sum() == len(axes):
+            log_volume = np.linalg.slogdet(axes[:, axes.any(0)])[1]
+            return Station(point, axes, float(value[0] + log_volume))
     return None
 
 

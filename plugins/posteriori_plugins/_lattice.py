@@ -157,6 +157,9 @@ class Rule:
         return po.Posterior.from_rule(self.target, self._points, self._logs, rivals, fill=self.fill)
 
     def _scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
+        if len(self.lattices) == 1:
+            positions, ratios = self.lattices[0].scatter(chosen, offsets)
+            return self.lattices[0].place(positions), ratios
         points, ratios = np.empty(offsets.shape), np.empty((2, len(chosen)))
         for lattice, start, end in zip(self.lattices, self._edges, self._edges[1:], strict=False):
             if (own := (chosen >= start) & (chosen < end)).any():
@@ -164,12 +167,13 @@ class Rule:
                 points[own] = lattice.place(positions)
         return points, ratios
 
-    def fill(self, n: int, rng: np.random.Generator) -> tuple[po.Array, po.Array, po.Array]:
+    def fill(self, r: int, n: int, rng: np.random.Generator) -> tuple[po.Array, po.Array, po.Array]:
         """Evenly spread points from between the nodes, as `Posterior.from_rule` takes them."""
         dim, count = self.target.space.dim, np.arange(n)
-        marks = (count + rng.random()) * (self._totals[-1] / n)
+        marks = (count + rng.random((r, 1))).ravel() * (self._totals[-1] / n)
         chosen = np.minimum(np.searchsorted(self._totals, marks), len(self._totals) - 1)
-        offsets = (count[:, None] * STRIDES[:dim] + rng.random(dim)) % 1 - 0.5
+        offsets = (count[:, None] * STRIDES[:dim] + rng.random((r, 1, dim))).reshape(-1, dim)
+        offsets -= np.floor(offsets) + 0.5
         # Nodes are stored along the last axis, so the marks themselves stratify it.
         offsets[:, -1] = 0.5 - np.clip((self._totals[chosen] - marks) / self._weights[chosen], 0, 1)
         points, ratios = self._scatter(chosen, offsets)

@@ -114,7 +114,7 @@ def block_for(tol: float) -> int:
     Means often meet `tol` with fewer, but probabilities of derived quantities gain little from
     Sobol points, and must still come near to what 1 / tol**2 independent draws would give.
     """
-    return int(np.clip(2 ** round(math.log2(0.3 / REPLICATES / tol**2)), 64, 256))
+    return int(np.clip(2 ** round(math.log2(0.3 / REPLICATES / tol**2)), 128, 256))
 
 
 class Replicates:

@@ -17,7 +17,7 @@ FARTHEST_SEGMENTS = 30.0
 
 
 class Station(NamedTuple):
-    """At one value of the leader: the others' mode, their whitening axes, and Laplace's log mass."""
+    """At one value of the leader: the others' mode and whitening axes, and Laplace's log mass."""
 
     point: po.Array
     axes: po.Array

@@ -134,7 +134,7 @@ def squashed(log_powers: po.Array) -> tuple[po.Array, po.Array]:
 
 def _tail_powers(shape: po.Array, side: po.Array) -> po.Array:
     right, left = np.exp(squashed(shape[RIGHT - SKEW :])[0])
-    return np.asarray(np.where(side > 0, right, left))
+    return np.asarray(left + (right - left) * (side > 0))
 
 
 def pull(u: po.Array, products: po.Array, coefficients: po.Array) -> Pulled:

@@ -139,8 +139,14 @@ class _Fit:
         self.state = self._judged(
             coefficients, np.eye(dim), Factors(self.u).products(self.features)
         )
-        self._single, self._steps = self.state.products.astype(np.float32), 0
+        self._steps = 0
+        self._take_products()
         self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED - 0.3 * dim
+
+    def _take_products(self) -> None:
+        """Single precision is enough to choose a step, since the loss then checks it."""
+        self._single = self.state.products.astype(np.float32)
+        self._squares = np.square(self._single)
 
     def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
         pulled = pull(turn @ self.u if self.turning[0].size else self.u, products, coefficients)
@@ -161,16 +167,15 @@ class _Fit:
         gains[SKEW:, :, 0] = pushes[SKEW:].sum(-1) ** 2 / (sizes[SKEW:].sum(-1) + 1e-20)
         n, shape = len(excess), gains[:SKEW].shape
         gains[:SKEW] = np.square(pushes[:SKEW].reshape(-1, n) @ self._single.T).reshape(shape)
-        gains[:SKEW] /= (sizes[:SKEW].reshape(-1, n) @ np.square(self._single).T + 1e-20).reshape(
-            shape
-        )
+        gains[:SKEW] /= (sizes[:SKEW].reshape(-1, n) @ self._squares.T + 1e-20).reshape(shape)
         gains[:SKEW] *= _welcome(len(self.u))
         gains[self.active | ~np.isfinite(gains)] = 0
         # Features of one role are alike, so only the best few of each compete at once.
         gains *= gains >= np.sort(gains, axis=-1)[..., -min(3, gains.shape[-1]), None]
         count = min((gains > least).sum(), (self.room - self.active.sum() + 1) // 2)
         if count > 0:
-            self.active.flat[np.argsort(gains, axis=None)[-count:]] = True
+            hopeful = np.flatnonzero(gains > least)
+            self.active.flat[hopeful[np.argsort(gains.ravel()[hopeful])[-count:]]] = True
 
     def _turn_scores(self) -> po.Array:
         """The derivatives of the map's log density by each turn, by differences."""
@@ -240,7 +245,7 @@ class _Fit:
                 self.active[tuple(part[dropped] for part in terms)] = False
                 self.state, self._damping = trial, max(self._damping / 6, 1e-5)
                 if self.turning[0].size:
-                    self._single = trial.products.astype(np.float32)
+                    self._take_products()
                 return True
             self._damping = 8 * max(self._damping, 1e-3)
         return False

@@ -16,6 +16,7 @@ from posteriori_plugins.tempering import MAX_DIM, Tempering
 
 # Weights that vary more than this come from a proposal that may miss whole regions unseen.
 TRUSTED_MISFIT = 3.0
+PILOT_POINTS = 576
 
 
 @attrs.frozen
@@ -68,24 +69,24 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
     while True:
         run = learner.pilot()
         trial = learner.trials[-1]
-        last = learner.stalled or stop.remaining < 6 * len(trial.points)
+        last = learner.is_stalled(stop.tol) or stop.remaining < 6 * len(trial.points)
         needed = max(1.3 * trial.misfit / stop.tol**2, least)
         # Learning goes on until it has cost about as much as it could still save.
         ready = last or needed < 1.2 * least + learner.spent
-        if ready and trial.misfit < TRUSTED_MISFIT and learner.sees_the_tails(stop.tol):
+        if ready and trial.misfit < TRUSTED_MISFIT and (last or learner.sees_the_tails(stop.tol)):
             size = max(block_for(stop.tol), 2 ** int(math.log2(min(needed, 1e5) / REPLICATES)))
             if run.each * REPLICATES > 1.3 * needed and size * REPLICATES < stop.remaining / 2:
                 run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
             allowed = 8 * needed + 3e5 if last else 2 * needed + learner.spent
             posterior = run.finish(stop.within(allowed), patience=2 * last)
             met = stop.met_by(posterior)
-            if stop.remaining < 2 * least or (met and len(learner.trials) == 1):
+            if (met and len(learner.trials) == 1) or (not met and stop.remaining < 2 * least):
                 return posterior
             learner.record(run, replacing=True)
-            # These points agree with the pilot's verdict unless they clearly contradict it.
-            if met and learner.sees_the_tails(1.5 * stop.tol):
+            # The pilot has passed already, so these points must clearly contradict it.
+            if met and learner.sees_the_tails((1 if last else 1.5) * stop.tol):
                 return posterior
-        if last:
+        if last or stop.remaining < 6 * PILOT_POINTS:
             return run.posterior().annotated(diagnostics=[poor_fit(trial)])
         learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 

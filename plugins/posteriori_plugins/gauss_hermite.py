@@ -177,10 +177,10 @@ def _posterior(
 
 
 def _fill(
-    stretch: Stretch, interpolants: Sequence[Interpolant], n: int, rng: np.random.Generator
+    stretch: Stretch, interpolants: Sequence[Interpolant], r: int, n: int, rng: np.random.Generator
 ) -> tuple[po.Array, po.Array, po.Array]:
-    shifts = rng.integers(2**BITS, size=(len(stretch.frame.mean), 1), dtype=np.uint32)
-    z, log_proposal = interpolants[0].spread(sobol(shifts, 0, n)[:, 0])
+    shifts = rng.integers(2**BITS, size=(len(stretch.frame.mean), r), dtype=np.uint32)
+    z, log_proposal = interpolants[0].spread(sobol(shifts, 0, n).reshape(-1, r * n))
     logs = np.array([each.log_density(z) for each in interpolants]) - log_proposal - math.log(n)
     return stretch.points(z)[0], logs[0], logs[1:]
 
