@@ -143,3 +143,42 @@ def test_a_neck_that_never_ends_is_called_improper():
     with pytest.warns(po.ConvergenceWarning, match="improper"):
         post = fit(log_density, params, rng=0)
     assert post.evaluations < 200_000
+
+
+def test_groups_that_the_data_part_are_not_pulled_into_a_neck():
+    rng = np.random.default_rng(2)
+    times = np.linspace(-10, 10, 5)
+    y = rng.normal(240, 15, (12, 1)) + rng.normal(6, 0.6, (12, 1)) * times
+    y += rng.normal(0, 5, y.shape)
+
+    def log_density(a, b, mean_a, mean_b, sd_a, sd_b, noise):
+        fit = normal(y, a[..., None] + b[..., None] * times, noise[:, None, None]).sum((1, 2))
+        groups = normal(a, mean_a[:, None], sd_a[:, None]) + normal(
+            b, mean_b[:, None], sd_b[:, None]
+        )
+        return fit + groups.sum(1) - sd_a / 50 - sd_b
+
+    params = {"a": po.real(12), "b": po.real(12), "mean_a": po.real(), "mean_b": po.real()}
+    post = fit(log_density, params | dict.fromkeys(["sd_a", "sd_b", "noise"], po.positive()), rng=0)
+    # The design is balanced and these priors are flat, so the grand mean is exact.
+    assert_near(post.mean("mean_a"), y.mean())
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_fitted_hierarchy_is_a_normalised_distribution_that_needs_no_correction(centred):
+    y = np.array([1.2, -0.4, 2.9, 0.3, 1.8, -1.1, 0.9, 4.0, -2.5])
+
+    def log_density(tau, z):
+        scale = tau[:, None]
+        effects, sd = (z, scale) if centred else (z * scale, 1)
+        return (normal(y, effects, 1) + normal(z, 0, sd)).sum(1) - tau
+
+    params = {"tau": po.positive(), "z": po.real(9)}
+    target = po.from_log_density(log_density, params, vectorized=True)
+    fitted = po.approximate(target, method="transport", rng=0).distribution
+    points = fitted.sample(20_000, np.random.default_rng(0))
+    log_weights = target.log_density(points) - fitted.log_density(points)
+    post = po.Posterior.from_samples(target, points, log_weights)
+    exact = fit(lambda x: normal(y, 0, np.hypot(1, x)[:, None]).sum(1) - x, po.positive(), rng=0)
+    assert post.ess > 16_000
+    assert_near(post.log_evidence, exact.log_evidence.value)

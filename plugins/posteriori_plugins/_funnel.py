@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins._climb import Peak, newton_axes, slopes_along
+from posteriori_plugins._climb import Peak, climb, newton_axes, slopes_along
 from posteriori_plugins._frames import in_order, likely_causes
 from posteriori_plugins._scan import remaining
 from posteriori_plugins._spine import Spine, Station
@@ -20,6 +20,8 @@ MOST_CANDIDATES, MOST_LEADERS = 16, 4
 FAR_OFF = 2.0
 MOST_STATIONS = 48
 NEWTON_STEPS = 6
+# In logs: how much volume a deep neck has lost, and how far its scales are opened to leave it.
+DEEP, OPENING = 20.0, 4.0
 # How far below its summit the leader's marginal is followed, in up to 32 dimensions and in more.
 DEPTHS = (9.0, 6.0)
 
@@ -88,6 +90,28 @@ def _station(target: po.Target, point: po.Array, axes: po.Array) -> Station | No
             log_volume = np.linalg.slogdet(axes[:, axes.any(0)])[1]
             return Station(point, axes, float(value[0] + log_volume))
     return None
+
+
+def unpooled_peaks(target: po.Target, peak: Peak) -> list[Peak]:
+    """Peaks that are reached from wide group scales, given one from which a climb fell into a neck.
+
+    A climb that starts with the groups alike pulls them together, even if the data part them.
+    """
+    space = target.space
+    if not (
+        peak.neck and space.linear.any() and peak.neck.log_volume < peak.gaussian.log_volume - DEEP
+    ):
+        return []
+    scales = ~space.linear & (likely_causes(space) > 1)
+    point = peak.gaussian.mean
+    axes = np.diag(np.linalg.norm(peak.gaussian.root, axis=1))[space.linear]
+    fallen = scales & (peak.neck.mean < point - 0.5)
+    widened = np.where(fallen, point[scales].max(initial=0) + OPENING, point)
+    if not (fallen.any() and (station := _station(target, widened, axes))):
+        return []
+    start = station.point[None]
+    found = climb(target, start, target.log_density(start), [], wary=True)[0]
+    return [new for new in found if new.log_mass > peak.log_mass + 3]
 
 
 def _walk(

@@ -7,7 +7,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins._climb import Peak, climb
-from posteriori_plugins._funnel import bottomless
+from posteriori_plugins._funnel import bottomless, unpooled_peaks
 from posteriori_plugins._lookouts import look_round
 from posteriori_plugins._ridges import endless_ridge, resumed
 from posteriori_plugins._scan import remaining, scan
@@ -100,6 +100,10 @@ def _unstalled(target: po.Target, peaks: list[Peak]) -> list[Peak]:
         if not (higher := resumed(target, max(peaks, key=lambda peak: peak.log_density))):
             break
         peaks = higher + [peak for peak in peaks if peak.regular]
+    for _ in range(ROUNDS):
+        if not (heavier := unpooled_peaks(target, _ranked(peaks)[0])):
+            break
+        peaks = heavier + [peak for peak in peaks if peak.regular]
     return peaks
 
 
