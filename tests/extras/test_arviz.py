@@ -27,7 +27,9 @@ def test_names_shapes_and_facts():
 
 @pytest.mark.parametrize("method", ["grid", "importance"])
 def test_good_points_look_like_independent_draws(method):
-    assert 2500 < reported(po.infer(TARGET, method=method, rng=1)) < 4600
+    post = po.infer(TARGET, method=method, rng=1)
+    worth = min(post.ess, 4000)
+    assert 0.8 * worth < reported(post) < 1.15 * worth
 
 
 @pytest.mark.parametrize("seed", range(3))
