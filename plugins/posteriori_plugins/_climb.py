@@ -23,7 +23,7 @@ SETTLED_GAIN = 0.05
 WIDEST_LOG = 4.0
 LONGEST_LOG_STEP = 5.0
 NECK_DEPTH = 2.5
-CRAWLS = 3
+CRAWLS, LONG_CLIMB = 3, 9
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -246,7 +246,8 @@ def climb(
             party = party.keep(~over)
     # On a smooth hill Newton's method closes most of the gap at every step, and here it crawled.
     gaps = record[-1] - np.array(record)
-    return found, bool(((gaps[1:] > 0.4 * gaps[:-1]) & (gaps[1:] > 2)).sum() >= CRAWLS * period)
+    crawls = ((gaps[1:] > 0.4 * gaps[:-1]) & (gaps[1:] > 2)).sum()
+    return found, bool(crawls >= CRAWLS * period or (crawls and iteration >= LONG_CLIMB * period))
 
 
 def _same(peak: Peak, other: Peak) -> bool:

@@ -45,8 +45,23 @@ def _mirrors(space: po.Space, point: po.Array) -> po.Array:
         images.append(relabelled)
         if length == 2:  # Two components' shares are often one number.
             images.append(relabelled * np.where(space.boxed, -1, 1))
+    if (order := _renumbered(space)) is not None:
+        images.append(point[order] * np.array([1 + 0 * point, np.where(space.boxed, -1, 1)]))
     joined = np.concatenate(images)
     return np.asarray(joined[np.isfinite(joined).all(1)])
+
+
+def _renumbered(space: po.Space) -> po.Array | None:
+    """The coordinates with each numbered pair of parameters, such as mu1 and mu2, exchanged."""
+    order, first = np.arange(space.dim), dict[tuple[str, int], slice]()
+    for name, columns in space.columns.items():
+        if (stem := name.rstrip("0123456789")) != name:
+            key = stem, columns.stop - columns.start
+            if other := first.pop(key, None):
+                order[columns], order[other] = order[other].copy(), order[columns].copy()
+            else:
+                first[key] = columns
+    return None if (np.diff(order) == 1).all() else order
 
 
 def _net(space: po.Space, peak: Peak) -> po.Array:
@@ -101,7 +116,7 @@ def look_round(
         signs.insert(0, (batches[1][summits], on_net[summits]))
     elif _surprises(space, peaks, ends[: 3 * count], along[: 3 * count, -1]) is not None:
         # Where the known peaks predict far values, any lone point can betray another peak.
-        size = min(min(40 * dim, 400) * min(effort, 2), remaining(target) // 12)
+        size = min(min(150 * dim, 1000) * min(effort, 2), remaining(target) // 12)
         points = np.concatenate([batches[0], _far_points(target, peaks[0], size, rng)])
         values = np.append(along, target.log_density(points[along.size :]))
         if (odd := _surprises(space, peaks, points, values)) is not None:
@@ -120,7 +135,10 @@ def _surprises(
         offsets, share = points - peak.gaussian.mean, special.expit(peak.gaussian.mean)
         natural = (special.expit(points) - share) / (share * (1 - share))
         sds = np.where(space.boxed, natural, offsets) @ peak.whitener
-        heights.append(peak.log_density - np.square(sds).sum(1) / 2)
+        # A peak's place and curvature in a logit include those of the Jacobian, which is taken out.
+        tilt, boxed = 1 - 2 * share[space.boxed], natural[:, space.boxed]
+        unbent = np.square(boxed) @ (1 + tilt**2) / 4 - boxed @ tilt
+        heights.append(peak.log_density - np.square(sds).sum(1) / 2 + unbent)
     top = max(peak.log_density for peak in peaks)
     expected = top - np.max(heights, axis=0)
     values = values - space.log_jacobian(points) + space.log_jacobian(peaks[0].gaussian.mean)
@@ -130,7 +148,7 @@ def _surprises(
     # Tails of any weight will do, as long as the fall depends on distance alone.
     trend = np.diff(ratios) / np.diff(np.log(expected[rows]))
     steady = (np.abs(np.diff(trend)) < 0.15) | (np.abs(np.diff(ratios[1:])) < 0.025)
-    if len(rows) < 12 or steady.mean() < 0.3:
+    if len(rows) < 12 or (steady.mean() < 0.3 and np.mean(np.abs(ratios) < 0.01) < 0.15):
         return None
     later = np.lib.stride_tricks.sliding_window_view(np.pad(ratios, (0, 7), "edge"), 8).max(1)
     return np.asarray(rows[ratios < later - 0.1])
