@@ -82,6 +82,11 @@ class Diagnostic:
     fault: Literal["model", "method"] = attrs.field(default="method", kw_only=True)
     code: str = attrs.field(default="other", kw_only=True)
 
+    @property
+    def improper(self) -> bool:
+        """Whether it says that there is no posterior at all, so that more work is pointless."""
+        return self.code in {"improper", "unidentified"}
+
     def __str__(self) -> str:
         return f"[{self.fault}] {self.cause} {self.remedy}".rstrip()
 

@@ -20,7 +20,6 @@ ANCHORS = 48
 BORDERS = 6
 SECTIONS = 7
 ROUNDS = 6
-UNBOUNDED = {"improper", "unidentified"}
 
 
 def judge(posterior: Posterior, target: Metered, stop: Stop) -> Posterior:
@@ -40,7 +39,7 @@ def judge(posterior: Posterior, target: Metered, stop: Stop) -> Posterior:
 def held_to(posterior: Posterior, tol: float, *, spent: bool = False) -> Posterior:
     """Add the doubts that the points themselves raise at this accuracy."""
     found = list(posterior.diagnostics)
-    if not any(diagnostic.code in UNBOUNDED for diagnostic in found):
+    if not any(diagnostic.improper for diagnostic in found):
         known = {diagnostic.code for diagnostic in found}
         found += [d for d in posterior.check(tol) if d.code not in known]
     ratio, name = posterior.shortfall(tol)

@@ -25,8 +25,10 @@ PILOT_REPLICATES = 2
 LARGEST_PILOT_BLOCK = 4096
 MOST_ROUNDS = 18
 MOST_WARPED_DIM = 300
+MOST_REFRAMED_DIM = 60
 MOST_ROTATED_DIM = 20
 MOST_SPLIT_DIM = 6
+# A first trial is far from normal if its points are worth less than this share of exact draws.
 FAR_FROM_NORMAL = 0.25
 
 
@@ -53,9 +55,8 @@ class Learner:
         self._rough = not all(peak.regular for peak in found.peaks)
         self._top, self._blind_rounds = found.peaks[0], 0
         wild = self._rough and not self.blend.warps[0].spine
-        self._block: float = max(256, 12 * target.space.dim, 64 * len(self.blend.warps)) * (
-            1 + wild
-        )
+        smallest = max(256, 12 * target.space.dim, 64 * len(self.blend.warps))
+        self._block: float = 2 * smallest if wild else smallest
 
     def _start(self, peak: Peak) -> Warp:
         spined = self.warps and peak.neck and along_spine(self.target, peak.neck, peak.gaussian)
@@ -151,23 +152,23 @@ class Learner:
     def _rivals(self, misfit: float) -> list[Callable[[Pool], Blend]]:
         """Ways to fit the next proposal: to carry on and, if progress is slow, to start afresh."""
         latest, rounds, dim = self.trials[-1], len(self.trials), self.target.space.dim
-        slow = rounds > (4 if latest.efficiency > 0.5 else 1) and latest.divergence > max(
-            0.08, 0.4 * self.trials[-2].divergence
-        )
-        close, lone = latest.efficiency > 0.25, len(self.blend.warps) == 1
+        grace = 4 if latest.efficiency > 0.5 else 1
+        slow = rounds > grace and latest.divergence > max(0.08, 0.4 * self.trials[-2].divergence)
+        close, lone = latest.efficiency > FAR_FROM_NORMAL, len(self.blend.warps) == 1
         fits = Refits(
             self.target.space,
             iterations=6 if close and not slow else 24,
             goal=misfit / 30,
             pilot=latest if rounds == 1 and close and lone else None,
         )
-        sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim <= 3 * MOST_ROTATED_DIM
+        sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim
+        reframes = self.warps and dim <= MOST_REFRAMED_DIM
         improvers = [fits.continued if self.warps else fits.affine]
         if any(warp.spine for warp in self.blend.warps):
             slow = False  # A rival would win on the bulk of a funnel, and lose its neck unseen.
-        elif self.warps and self._rough and rounds == 1 and not close and sheared:
+        elif reframes and self._rough and rounds == 1 and not close and sheared:
             improvers.append(fits.uncorrelated)
-        elif self.warps and slow and dim <= 3 * MOST_ROTATED_DIM:
+        elif reframes and slow:
             improvers += [fits.rotated] * (dim <= MOST_ROTATED_DIM)
             improvers.append((fits.correlated, fits.uncorrelated)[rounds % 2])
         rivals: list[Callable[[Pool], Blend]] = [
@@ -185,9 +186,8 @@ class Learner:
         test, winner, least = pool.part(held).evidence(), self.blend, np.inf
         for rival in rivals:
             candidate = rival(pool.part(~held))
-            if (
-                loss := test.compare(candidate.log_density(test.points, defended=False))[2]
-            ) < 0.85 * least:
+            *_, loss = test.compare(candidate.log_density(test.points, defended=False))
+            if loss < 0.85 * least:
                 winner, least = candidate, loss
             if least < (0.04 if len(self.trials) > 1 else 0.2):
                 break

@@ -14,7 +14,7 @@ MOMENT_DOUBTS = "moment_doubts"
 
 
 def is_improper(doubts: Iterable[po.Diagnostic]) -> bool:
-    return any(doubt.code in {"improper", "unidentified"} for doubt in doubts)
+    return any(doubt.improper for doubt in doubts)
 
 
 def as_draws(

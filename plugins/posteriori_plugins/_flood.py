@@ -253,7 +253,7 @@ class Flood:
     def _good_enough(self, posterior: po.Posterior) -> bool:
         if not posterior.diagnostics:
             return self.stop.met_by(posterior)
-        if any(d.code in {"improper", "unidentified"} for d in posterior.diagnostics):
+        if any(d.improper for d in posterior.diagnostics):
             return True
         # Without a mean, the evidence shows when the quantiles are resolved.
         evidence = posterior.cloud.evidence_error()

@@ -98,16 +98,13 @@ def unpooled_peaks(target: po.Target, peak: Peak) -> list[Peak]:
     A climb that starts with the groups alike pulls them together, even if the data part them.
     """
     space = target.space
-    if not (
-        peak.neck and space.linear.any() and peak.neck.log_volume < peak.gaussian.log_volume - DEEP
-    ):
+    if not peak.neck or peak.neck.log_volume > peak.gaussian.log_volume - DEEP:
         return []
-    scales = ~space.linear & (likely_causes(space) > 1)
-    point = peak.gaussian.mean
+    scales, point = ~space.linear & (likely_causes(space) > 1), peak.gaussian.mean
     axes = np.diag(np.linalg.norm(peak.gaussian.root, axis=1))[space.linear]
     fallen = scales & (peak.neck.mean < point - 0.5)
     widened = np.where(fallen, point[scales].max(initial=0) + OPENING, point)
-    if not (fallen.any() and (station := _station(target, widened, axes))):
+    if not (fallen.any() and len(axes) and (station := _station(target, widened, axes))):
         return []
     start = station.point[None]
     found = climb(target, start, target.log_density(start), [], wary=True)[0]
@@ -175,8 +172,6 @@ def along_spine(target: po.Target, summit: po.Gaussian, bulk: po.Gaussian | None
     centre = max(stations, key=lambda station: station.log_mass).point
     local = spine.inverse(centre + np.array([0 * centre, *alongs]))[0]
     mean, root = np.zeros(space.dim), np.eye(space.dim)
-    mean[1 : len(leaders)], root[:, 1 : len(leaders)] = (
-        centre[leaders[1:]],
-        (local[1:] - local[0]).T,
-    )
+    mean[1 : len(leaders)] = centre[leaders[1:]]
+    root[:, 1 : len(leaders)] = (local[1:] - local[0]).T
     return Warp(po.Gaussian(mean, root), spine=spine)

@@ -29,7 +29,7 @@ class Survey:
 
     @property
     def improper(self) -> bool:
-        return any(d.code in {"improper", "unidentified"} for d in self.diagnostics)
+        return any(d.improper for d in self.diagnostics)
 
     @property
     def shares(self) -> po.Array:

@@ -16,7 +16,8 @@ from posteriori_plugins.tempering import MAX_DIM, Tempering
 
 # Weights that vary more than this come from a proposal that may miss whole regions unseen.
 TRUSTED_MISFIT = 3.0
-PILOT_POINTS = 576
+# With fewer evaluations than this left, another round could not be judged.
+FEWEST_FOR_A_ROUND = 3500
 
 
 @attrs.frozen
@@ -86,7 +87,7 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
             # The pilot has passed already, so these points must clearly contradict it.
             if met and learner.sees_the_tails((1 if last else 1.5) * stop.tol):
                 return posterior
-        if last or stop.remaining < 6 * PILOT_POINTS:
+        if last or stop.remaining < FEWEST_FOR_A_ROUND:
             return run.posterior().annotated(diagnostics=[poor_fit(trial)])
         learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 
