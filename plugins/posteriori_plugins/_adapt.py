@@ -118,6 +118,9 @@ class Learner:
         A blur may be harmless, so that test is eased each time that a good fit fails it.
         """
         trial = self.trials[-1]
+        # A first fit to a target far from normal has seen only the tails that the normal reached.
+        if len(self.trials) == 2 and self.trials[0].misfit > 1 and not self.blend.warps[0].spine:
+            return False
         easing = 2**self._blind_rounds if trial.misfit < 2 else 1
         blurred, lost = trial.blind_mass() / max(tol, 2e-3)
         if blurred < 0.4 * easing and lost < 0.3:

@@ -14,7 +14,7 @@ from posteriori_plugins._warp import Warp
 # Each copy has a sixteenth of the normal's weight. Without them a map could not learn of the
 # tails that it misses.
 COPIES, WIDE_PART = 2, 16
-LEADING = 2
+LEADING = 3
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 

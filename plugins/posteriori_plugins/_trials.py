@@ -22,7 +22,7 @@ LOST_EVIDENCE = 10.0
 # Over slabs of this many points, these scatters in the log weights mean blurred and lost.
 SLAB, SCATTERS = 16, np.array([2.0, 8.0])
 # How much more than their mass the far points count in a fit, as a power and a cap on its log.
-TAIL_POWER, TAIL_CAP = 0.7, 5.0
+TAIL_POWER, TAIL_CAP = 0.9, 5.0
 
 
 @attrs.frozen(eq=False)
