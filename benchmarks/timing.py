@@ -4,12 +4,9 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
-def timed(function: Callable[[], Result]) -> tuple[float, Result]:
+def timed[Result](function: Callable[[], Result]) -> tuple[float, Result]:
     """The CPU time of one call, in seconds, and its result."""
     began = time.process_time()
     result = function()
@@ -22,7 +19,7 @@ def best_of(function: Callable[[], object], repeats: int = 5) -> float:
     return min(timed(function)[0] for _ in range(repeats))
 
 
-def afresh(function: Callable[..., Result], *arguments: object) -> Result:
+def afresh[Result](function: Callable[..., Result], *arguments: object) -> Result:
     """Call a function in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -85,7 +85,7 @@ def test_the_work_can_be_saved_as_a_checkpoint(tmp_path, vectorized, recorded):
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return False
 
 

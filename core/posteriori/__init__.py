@@ -1,8 +1,5 @@
 """Bayesian computation from a NumPy log density, with error bars that hold."""
 
-import importlib
-from typing import TYPE_CHECKING
-
 from posteriori._api import approximate, infer, maximize, sample
 from posteriori._approximation import Approximation
 from posteriori._checkpoint import CheckpointError
@@ -53,31 +50,15 @@ from posteriori._supports import Support, circular, interval, ordered, positive,
 from posteriori._types import Array
 from posteriori._views import WithoutJacobian, natural_jacobian
 from posteriori._weights import infinite_moment, pareto_shape
-
-if TYPE_CHECKING:
-    from posteriori import adapters
-    from posteriori._comparison import (
-        Comparison,
-        bayes_factor,
-        log_bayes_factor,
-        model_probabilities,
-    )
-    from posteriori._prior_kinds import flat, given, iid, lkj, mixture, truncated
-    from posteriori._storage import FileFormatError, load
-else:
-
-    def __getattr__(name: str) -> object:
-        """Load the names that few programs need when they are first used."""
-        if name == "adapters":
-            return importlib.import_module("posteriori.adapters")
-        for module in ("_prior_kinds", "_comparison", "_storage") if name in __all__ else ():
-            if found := getattr(importlib.import_module(f"posteriori.{module}"), name, None):
-                return found
-        raise AttributeError(f"module 'posteriori' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
-
+lazy import posteriori.adapters as adapters
+lazy from posteriori._comparison import (
+    Comparison,
+    bayes_factor,
+    log_bayes_factor,
+    model_probabilities,
+)
+lazy from posteriori._prior_kinds import flat, given, iid, lkj, mixture, truncated
+lazy from posteriori._storage import FileFormatError, load
 
 __all__ = [
     "Approximation",

@@ -1,7 +1,5 @@
 """The four things that a user asks of a target."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from concurrent.futures import Executor

@@ -1,7 +1,5 @@
 """The result of an Approximator."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Sequence
@@ -9,6 +7,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+lazy from scipy.stats import qmc
 
 from posteriori._errors import TargetError, import_extra
 from posteriori._estimates import as_shares
@@ -123,8 +122,6 @@ class Approximation:
         rng = np.random.default_rng(0)
         if not (from_unit_cube := getattr(self.distribution, "from_unit_cube", None)):
             return self.distribution.sample(2**power, rng)
-        from scipy.stats import qmc
-
         return np.asarray(from_unit_cube(qmc.Sobol(dim, rng=rng).random_base2(power) + 2.0**-31))
 
     def __repr__(self) -> str:

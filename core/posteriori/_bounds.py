@@ -1,7 +1,5 @@
 """A MAP on a bound of the support, which free coordinates reach only at infinity."""
 
-from __future__ import annotations
-
 import itertools
 
 import attrs
@@ -134,7 +132,7 @@ def root_on_bounds(
     inward = []
     for axis in map(int, np.flatnonzero(found.held)):
         points = _along(point, axis, np.sign(point[axis]) * RUNGS[RUNGS <= FAR][::-1])
-        near = np.cumprod(target.log_density(points) > value - 0.5).sum()
+        near = int(np.cumprod(target.log_density(points) > value - 0.5).sum())
         inward.append(space.natural(points[max(near - 1, 0)][None])[0] - origin)
     tangent = _Tangent(target, origin, np.concatenate([inward, directions]))
     count, size = len(inward), len(tangent.directions)

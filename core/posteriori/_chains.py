@@ -1,7 +1,5 @@
 """The design of Markov chains, whose points are correlated."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

@@ -1,7 +1,5 @@
 """A durable record of finished evaluations, in SQLite."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json
@@ -11,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from typing import Any
+lazy import sqlite3
 
 import numpy as np
 
@@ -60,8 +59,6 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], model: Any, seed: dict[str, Any]) -> None:
-        import sqlite3
-
         self.path = os.path.abspath(os.path.expanduser(path))
         self._pending: list[Entry] = []
         self._lock, self._closing = threading.Lock(), threading.Event()
@@ -140,8 +137,6 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def _explained(self, action: str) -> Iterator[None]:
-        import sqlite3
-
         try:
             yield
         except sqlite3.Error as error:

@@ -1,7 +1,5 @@
 """Weighted points, and the estimates that they give. All weight arithmetic is here."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 
@@ -189,7 +187,8 @@ class Cloud:
         order = rng.permutation(len(self.weights))
         totals = np.cumsum(self.weights[order])
         marks = (np.arange(n) + rng.random()) * (totals[-1] / n)
-        return np.sort(order[np.minimum(np.searchsorted(totals, marks), len(order) - 1)])
+        chosen: Array = order[np.minimum(np.searchsorted(totals, marks), len(order) - 1)]
+        return np.sort(chosen)
 
 
 def weigh(

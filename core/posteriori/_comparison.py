@@ -1,7 +1,5 @@
 """Comparing models by their evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

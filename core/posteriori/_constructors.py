@@ -1,7 +1,5 @@
 """From an integrator's points and weights to the clouds that a Posterior holds."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Callable

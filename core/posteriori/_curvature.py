@@ -3,8 +3,6 @@
 Everything here is measured along *axes*: the rows of a `(k, dim)` matrix, each about one sd long.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

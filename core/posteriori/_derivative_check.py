@@ -1,7 +1,5 @@
 """Checking a user's gradient and Hessian against differences, once for each target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import attrs

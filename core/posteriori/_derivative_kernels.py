@@ -1,7 +1,5 @@
 """Calling a user's gradient or Hessian, and reading what it returns."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping
@@ -76,7 +74,7 @@ class DerivativeKernel(UserFunction):
             array = np.asarray(result)
             if result is not None and array.dtype.kind in "fiuO":
                 return array.astype(float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise TargetError(
             f"The {self.role}{what} must be real numbers, but is {result!r:.80}."

@@ -1,9 +1,6 @@
 """A user's gradient and Hessian, carried to free coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +8,8 @@ from posteriori._derivative_kernels import DerivativeKernel, GradientKernel, Hes
 from posteriori._kernel import UserFunction
 from posteriori._pullback import Pullback
 from posteriori._types import Array, Function
-
-if TYPE_CHECKING:
-    from posteriori._model import Model
+lazy from posteriori._model import Model
+lazy from posteriori._prior_slopes import PriorSlopes
 
 # Calls one of the user's functions, of a named kind, on rows of natural values.
 Evaluate = Callable[[str, UserFunction, Array], Array]
@@ -41,8 +37,6 @@ class FreeDerivative:
 
     def __init__(self, model: Model, kernel: DerivativeKernel) -> None:
         self.kernel, self.space, self._pullback = kernel, model.space, Pullback(model.space)
-        from posteriori._prior_slopes import PriorSlopes
-
         self._priors = model.priors and PriorSlopes(model.priors)
 
     def __call__(self, points: Array) -> Array:

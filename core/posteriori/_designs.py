@@ -4,8 +4,6 @@ Every estimate is, to first order, the weighted mean of some influence function 
 mean zero. A design turns influences, one row for each quantity, into standard errors.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,7 +1,5 @@
 """A figure of how far a Posterior can be trusted."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import TYPE_CHECKING, Any
 

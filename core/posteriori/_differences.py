@@ -1,7 +1,5 @@
 """Finite differences, a whole stencil to a call."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

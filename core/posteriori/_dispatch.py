@@ -1,7 +1,5 @@
 """Splitting a batch into calls of the user's function."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import time

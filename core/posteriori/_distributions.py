@@ -1,7 +1,5 @@
 """Distributions of free points that methods share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +13,7 @@ from posteriori._space import Space
 from posteriori._supports import Circular, Support
 from posteriori._types import Array
 from posteriori._univariate import placed
+lazy from posteriori._priors import Priors
 
 
 @attrs.frozen(eq=False)
@@ -70,8 +69,6 @@ class InFreeCoordinates:
         is_distribution = hasattr(natural, "log_density") and hasattr(natural, "sample")
         self._flat: Any = natural if is_distribution else None
         if self._flat is None:
-            from posteriori._priors import Priors
-
             self._priors = Priors(natural, "distribution")
             given = self._priors.space
             if given.anonymous:

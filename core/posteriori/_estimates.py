@@ -1,7 +1,5 @@
 """Estimates for quantities that may be infinite, have no mean, or jump between a rule's nodes."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Sequence
 

@@ -1,9 +1,6 @@
 """Expectations under a Posterior, of functions and of the quantities that it knows by name."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
@@ -12,9 +9,7 @@ from posteriori._estimates import filled_moments, is_unsteady, moments, shaped
 from posteriori._quantities import Quantity
 from posteriori._results import Estimate
 from posteriori._types import Array, Function
-
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
+lazy from posteriori._posterior import Posterior
 
 
 def _moments(posterior: Posterior, table: Array, filled_table: Array) -> Array:

@@ -1,8 +1,6 @@
 """A Posterior in ArviZ's container."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +9,7 @@ from posteriori._cloud import Cloud
 from posteriori._errors import TargetError, import_extra
 from posteriori._summary import DROPPED_CONSTANTS, verdict
 from posteriori._types import Array
-
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
+lazy from posteriori._posterior import Posterior
 
 FEW_POINTS = 500
 

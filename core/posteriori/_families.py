@@ -4,13 +4,13 @@ A frozen distribution checks its arguments on every call, which costs more than 
 whole likelihood. The names and shape arguments here are SciPy's.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+lazy from scipy import stats
+lazy from scipy.optimize.elementwise import find_root
 
 from posteriori._supports import SMALLEST
 from posteriori._types import Array, Function
@@ -50,8 +50,6 @@ def _cauchy(z: Array) -> Array:
 
 def _von_mises_quantile(uniform: Array, kappa: Array) -> Array:
     """All roots at once, where SciPy's `ppf` finds them one at a time."""
-    from scipy import stats  # The user has imported it already.
-    from scipy.optimize.elementwise import find_root
 
     def excess(angle: Array, level: Array, kappa: Array) -> Array:
         return np.asarray(stats.vonmises.cdf(angle, kappa) - level)

@@ -1,7 +1,5 @@
 """How many rows a vectorised function may be given at once."""
 
-from __future__ import annotations
-
 import sys
 import tracemalloc
 from types import FrameType

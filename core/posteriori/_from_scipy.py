@@ -4,13 +4,12 @@ SciPy keeps its base classes private and `scipy.stats` is slow to import, so dis
 known by the names of their classes.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any
 
 import numpy as np
+lazy from scipy import stats
 
 from posteriori._errors import TargetError
 from posteriori._multivariate import Dirichlet, Elliptical, Flat, Stacked, Wishart
@@ -58,8 +57,6 @@ def as_prior(given: Any) -> Prior:
 
 
 def _converted(given: Any, classes: frozenset[str]) -> Prior:
-    from scipy import stats  # The user has imported it already.
-
     if classes & DISCRETE:
         raise TargetError(
             "It is discrete, and parameters must be continuous. Sum the parameter out: add the log "

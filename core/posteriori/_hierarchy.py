@@ -1,7 +1,5 @@
 """Priors that depend on other parameters."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Telling whether recorded evaluations came from this model and these data."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from typing import Any

@@ -1,13 +1,10 @@
 """What Ctrl-C leaves in the user's hands."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
-    from posteriori._run import Run
+lazy from posteriori._posterior import Posterior
+lazy from posteriori._run import Run
 
 
 class Interrupted(KeyboardInterrupt):

@@ -1,7 +1,5 @@
 """Finished evaluations, and what else it takes to run again to the same bits."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple

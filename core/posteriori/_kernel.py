@@ -1,7 +1,5 @@
 """Calling a user's log density, and checking what it returns."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import itertools
@@ -163,7 +161,7 @@ class Kernel(UserFunction):
                 result = None
             elif array.size == len(rows) and array.dtype.kind in "fiuO":
                 return array.astype(float).ravel()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             array = np.array(None)
         if result is None:
             slip = "None. Is a `return` missing?"

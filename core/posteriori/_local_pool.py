@@ -1,7 +1,5 @@
 """The loky processes behind `workers=`."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

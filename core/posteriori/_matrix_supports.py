@@ -1,7 +1,5 @@
 """Supports for correlation and covariance matrices."""
 
-from __future__ import annotations
-
 import math
 
 import attrs

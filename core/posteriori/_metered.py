@@ -1,7 +1,5 @@
 """The wrapper through which every method sees a target: counts, budget and checks on values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """The result of an Optimizer."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

@@ -1,9 +1,7 @@
 """Targets made from a user's function."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +11,7 @@ from posteriori._kernel import Kernel
 from posteriori._space import Space
 from posteriori._supports import Support
 from posteriori._types import Array, Function
-
-if TYPE_CHECKING:
-    from posteriori._priors import Priors
+lazy from posteriori._priors import Priors
 
 Start = Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -130,8 +126,6 @@ def from_likelihood(
         `mixture`, `lkj`, `flat` or `given` returns; a support, which is flat; or a function from
         other parameters to a distribution.
     """
-    from posteriori._priors import Priors
-
     joint = Priors(priors)
     kernel = Kernel(f, joint.space, vectorized, "log likelihood")
     return Model(kernel, joint, start, gradient, hessian)

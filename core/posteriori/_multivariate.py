@@ -1,7 +1,5 @@
 """Priors over whole vectors and matrices, and priors built out of other priors."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Figures of marginals and pairs, drawn from the weighted points themselves."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Mapping, Sequence

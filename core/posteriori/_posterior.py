@@ -1,7 +1,5 @@
 """The result of every integrator."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os
@@ -35,12 +33,15 @@ from posteriori._shortest import shortest_intervals
 from posteriori._summary import LEVELS, Summary, summarize
 from posteriori._types import Array, Function, Seed, Values
 from posteriori._weights import check_weights
+lazy from posteriori._diagnostic_plots import plot_diagnostics
+lazy from posteriori._plots import plot
+lazy from posteriori._prior_records import PriorRecord
+lazy from posteriori._priors import Priors
+lazy from posteriori._reweighting import reweighted
+lazy from posteriori._storage import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from posteriori._prior_records import PriorRecord
-    from posteriori._priors import Priors
 
 
 @attrs.frozen(eq=False, repr=False, slots=False, kw_only=True)
@@ -90,8 +91,6 @@ class Posterior:
 
     @classmethod
     def _built(cls, target: Target, kept: Weighed, evidence: bool, **fields: Any) -> Posterior:
-        from posteriori._priors import Priors
-
         declared = getattr(target, "priors", None)
         priors = declared if isinstance(declared, Priors) else None
         return cls(
@@ -375,8 +374,6 @@ class Posterior:
         ConvergenceWarning
             If the new priors lead where the run has too few points, or none.
         """
-        from posteriori._reweighting import reweighted
-
         return reweighted(self, priors, tol)
 
     def summary(
@@ -410,14 +407,10 @@ class Posterior:
         pairs
             Whether to show pairs. The default is to do so for up to 12 entries.
         """
-        from posteriori._plots import plot
-
         return plot(self, names, overlay, as_mass(mass), pairs)
 
     def plot_diagnostics(self) -> Figure:
         """A Matplotlib figure of the verdict, the errors against `tol`, and the weights."""
-        from posteriori._diagnostic_plots import plot_diagnostics
-
         return plot_diagnostics(self)
 
     def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
@@ -432,8 +425,6 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` archive, atomically and at exactly this path. `load` reads it."""
-        from posteriori._storage import save
-
         save(self, path)
 
     def __repr__(self) -> str:

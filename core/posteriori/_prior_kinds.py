@@ -1,7 +1,5 @@
 """The priors that SciPy lacks, and ways to build priors out of SciPy's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy import stats
 
 from posteriori._errors import TargetError
 from posteriori._from_scipy import as_prior, scipy_classes
@@ -79,8 +78,6 @@ def truncated(
     least = np.asarray(-math.inf if lower is None else lower, dtype=float)
     most = np.asarray(math.inf if upper is None else upper, dtype=float)
     if isinstance(whole, Classic) and whole.name == "norm" and (least < most).all():
-        from scipy import stats  # The user has imported it already.
-
         # This form works in logs, so the bounds may lie any number of sds out.
         with np.errstate(all="ignore"):
             ends = [(end - whole.loc) / whole.scale for end in (least, most)]

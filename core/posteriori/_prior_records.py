@@ -1,9 +1,6 @@
 """What reweighting must know of a run's priors, in plain numbers that can be saved."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
@@ -14,9 +11,7 @@ from posteriori._sheets import Sheet
 from posteriori._space import Layout
 from posteriori._supports import Circular, Interval, Support
 from posteriori._types import Array, Values
-
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
+lazy from posteriori._posterior import Posterior
 
 PROBES = 1024
 # The share of a new prior that may lie where the old one had next to nothing.

@@ -1,7 +1,5 @@
 """The priors' derivatives by free coordinates. They cost no evaluation, so differences serve."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A model's priors, as one joint density of named natural values."""
 
-from __future__ import annotations
-
 import contextlib
 import graphlib
 import numbers

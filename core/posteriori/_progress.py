@@ -1,12 +1,12 @@
 """The progress bar."""
 
-from __future__ import annotations
-
 import math
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
+
+lazy from tqdm import tqdm
 
 from posteriori._stop import Stop
 
@@ -43,8 +43,6 @@ class Progress:
     def _draw(self) -> None:
         if self._bar is None:
             # The text bar serves notebooks too, where tqdm's widget would need ipywidgets.
-            from tqdm import tqdm
-
             self._bar = tqdm(bar_format="{desc}", dynamic_ncols=True)
         status, tol = self._stop.status, self._stop.tol
         text = f"{status.route[-1] if status.route else self._label}: "

@@ -4,21 +4,17 @@ Methods see only free points: arrays `(n, dim)` on the whole real line, with the
 the density. An optional method that is absent or None is not offered.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from posteriori._types import Array
-
-if TYPE_CHECKING:
-    from posteriori._approximation import Approximation
-    from posteriori._mode import Mode
-    from posteriori._posterior import Posterior
-    from posteriori._results import Draws
-    from posteriori._space import Space
-    from posteriori._stop import Stop
+lazy from posteriori._approximation import Approximation
+lazy from posteriori._mode import Mode
+lazy from posteriori._posterior import Posterior
+lazy from posteriori._results import Draws
+lazy from posteriori._space import Space
+lazy from posteriori._stop import Stop
 
 
 @runtime_checkable

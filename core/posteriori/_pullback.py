@@ -1,7 +1,5 @@
 """The chain rule from natural values to free coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Evaluating a user's function of the parameters at a cloud's points."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect

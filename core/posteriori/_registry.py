@@ -1,22 +1,19 @@
 """Finding methods by name, among installed plugins and those registered at run time."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from importlib import metadata
+lazy from importlib.metadata import EntryPoint
 
 import attrs
 import pluggy
 
 from posteriori._errors import TargetError
 from posteriori._kernel import suggestion
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 PROJECT = "posteriori"
 RUN_TIME = "registered at run time"
@@ -113,7 +110,7 @@ class Methods(Mapping[str, MethodInfo]):
         rows = [("name", "kind", "origin", "summary")]
         rows += [(info.name, info.kind, info.origin, info.summary) for info in self.values()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
         return "\n".join([*lines, *self.problems])
 
 
@@ -198,8 +195,6 @@ class Registry:
         return self
 
     def _discover(self) -> None:
-        from importlib import metadata
-
         entries = metadata.entry_points(group=PROJECT)
         origin_of = functools.cache(lambda dist: dist.name)  # Each call parses a whole README.
         found = sorted(

@@ -1,7 +1,5 @@
 """Small result types that every kind of method shares."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """A Posterior under other priors, from the points that it already has."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping

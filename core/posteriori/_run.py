@@ -1,7 +1,5 @@
 """One run of a method: its budget, seed, workers, checkpoint and progress bar."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import numbers
@@ -9,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -29,11 +27,12 @@ from posteriori._results import Diagnostic
 from posteriori._stop import Stop
 from posteriori._types import Seed
 from posteriori._verdict import held_to, warn
+lazy from posteriori._local_pool import LocalPool
+lazy from posteriori._workers import Workers
 
-Result = TypeVar("Result")
 Path = str | os.PathLike[str]
 Doubts = Iterable[Diagnostic]
-Job = Callable[[Metered, np.random.Generator, Stop], tuple[Result, Doubts]]
+type Job[Result] = Callable[[Metered, np.random.Generator, Stop], tuple[Result, Doubts]]
 
 
 def count(name: str, value: float) -> int:
@@ -74,7 +73,7 @@ class Settings:
             raise TargetError(f"checkpoint must be the path of a file, but got {path!r}.")
 
 
-def execute(target: Target, method: object, job: Job[Result], settings: Settings) -> Result:
+def execute[Result](target: Target, method: object, job: Job[Result], settings: Settings) -> Result:
     """Do a job on the target as methods see it: counted, checked, spread and recorded.
 
     The job returns its result and any doubts about it, which become a warning.
@@ -169,9 +168,6 @@ class Run:
 
     @contextlib.contextmanager
     def _on_workers(self) -> Iterator[None]:
-        from posteriori._local_pool import LocalPool
-        from posteriori._workers import Workers
-
         executor, size = self._settings.executor, self._settings.workers
         if size is not None:
             executor = LocalPool(count("workers", size))

@@ -1,7 +1,5 @@
 """A cloud together with everything that is known at its points."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

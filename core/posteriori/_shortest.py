@@ -1,7 +1,5 @@
 """The shortest interval that holds a given mass, which for one peak is that of highest density."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from posteriori._cloud import BLOCK, EPSILON, Cloud, Pair

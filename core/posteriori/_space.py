@@ -1,7 +1,5 @@
 """Named parameters, and the map between their natural values and free points."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping

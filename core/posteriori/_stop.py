@@ -1,16 +1,11 @@
 """When an integrator may stop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import attrs
 
 from posteriori._metered import DEFAULT_BUDGET
-
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
+lazy from posteriori._posterior import Posterior
 
 
 def _squarable(tol: float) -> float:

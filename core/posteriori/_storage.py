@@ -1,7 +1,5 @@
 """A Posterior as one `.npz` archive of plain arrays. docs/results.md describes the format."""
 
-from __future__ import annotations
-
 import json
 import os
 import typing
@@ -65,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     with Path(path).expanduser().open("rb") as file:
         try:
             return _read(file, os.fspath(path))
-        except (FileFormatError, MemoryError):
+        except FileFormatError, MemoryError:
             raise
         except Exception as error:  # Damage shows as almost any error from zipfile, NumPy or json.
             raise FileFormatError(

@@ -1,12 +1,10 @@
 """A Posterior as a table."""
 
-from __future__ import annotations
-
 import html
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
@@ -17,9 +15,7 @@ from posteriori._errors import import_extra
 from posteriori._estimates import as_mass, as_shares, quantiles
 from posteriori._results import Estimate, rounded
 from posteriori._shortest import shortest_intervals
-
-if TYPE_CHECKING:
-    from posteriori._posterior import Posterior
+lazy from posteriori._posterior import Posterior
 
 LEVELS = (0.025, 0.5, 0.975)
 WIDTH = 96
@@ -31,7 +27,8 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     """Cells in columns, the first flush left and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)])
+        for row in rows
     )
 
 

@@ -1,7 +1,5 @@
 """Supports: maps from the real line on to the values that a parameter may take."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence

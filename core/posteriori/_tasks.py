@@ -1,7 +1,5 @@
 """What runs in a worker: a task, with a cache that spares resending the user's function."""
 
-from __future__ import annotations
-
 import copy
 import os
 import pickle

@@ -1,12 +1,12 @@
 """Type aliases."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Values: TypeAlias = dict[str, Array]
-Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
-Function: TypeAlias = Callable[..., Any]
+type Array = NDArray[Any]
+type Values = dict[str, Array]
+type Seed = int | np.random.SeedSequence | np.random.Generator | None
+type Function = Callable[..., Any]

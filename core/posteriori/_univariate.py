@@ -1,7 +1,5 @@
 """What every prior offers, and the priors whose entries are independent."""
 
-from __future__ import annotations
-
 import abc
 import copy
 import functools

@@ -1,7 +1,5 @@
 """The one step that judges every Posterior, whichever method made it."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """A target and its space, seen in natural coordinates."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from posteriori._bounds import Slid, slide_to_bounds

@@ -1,7 +1,5 @@
 """Checks on random weights, which can disagree with their own error bars."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Spreading a batch over any `concurrent.futures.Executor`."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math

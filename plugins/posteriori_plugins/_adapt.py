@@ -1,7 +1,5 @@
 """Learning a proposal in rounds, each judged on points that it was not fitted to."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The steps of one careful climb to a mode, shared by Newton and BFGS."""
 
-from __future__ import annotations
-
 import math
 
 import attrs

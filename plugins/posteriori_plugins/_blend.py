@@ -1,7 +1,5 @@
 """The proposal family: a mixture of warped normals, each with heavy-tailed copies of itself."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

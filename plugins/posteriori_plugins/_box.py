@@ -1,7 +1,5 @@
 """The textbook grid: equal weights at the midpoints of a box of natural values."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

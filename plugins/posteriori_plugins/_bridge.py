@@ -1,7 +1,5 @@
 """The evidence by bridge sampling."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

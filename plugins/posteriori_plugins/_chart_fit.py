@@ -1,7 +1,5 @@
 """Fitting charts to draws. Every choice is made on draws that were held back."""
 
-from __future__ import annotations
-
 import contextlib
 
 import numpy as np

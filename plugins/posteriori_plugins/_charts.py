@@ -1,7 +1,5 @@
 """Distributions that are Student's t in some smooth coordinates, and mixtures of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ They locate each peak to a fraction of an sd and measure its shape, which is all
 integrator needs. The exact optimisers are `Newton` and `BFGS`.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """Finding a proposal and a constant that hold a target's density under them."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the methods that work from exact draws share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """A trapezoid grid that finds its own limits, by flooding outwards from each peak."""
 
-from __future__ import annotations
-
 import functools
 import math
 
@@ -80,7 +78,9 @@ class _Patch:
         before = np.clip(-low, 0, limit + self.corner)
         after = np.clip(high + 1 - shape, 0, limit + 1 - shape - self.corner)
         if before.any() or after.any():
-            self._rebuild(shape + before + after, tuple(map(slice, before, before + shape)))
+            self._rebuild(
+                shape + before + after, tuple(map(slice, before, before + shape, strict=True))
+            )
             self.corner = self.corner - before
 
     def _rebuild(self, shape: po.Array, old: tuple[slice, ...]) -> None:

@@ -1,7 +1,5 @@
 """Choosing the frame in which a triangular map is fitted: which directions come first."""
 
-from __future__ import annotations
-
 import numpy as np
 
 import posteriori as po

@@ -4,8 +4,6 @@ Samples reach too little of a funnel's neck to learn its shape, and a map that h
 loses the neck's mass without any sign in its weights. Derivatives measure it exactly.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 import posteriori as po
@@ -168,7 +166,9 @@ def along_spine(target: po.Target, summit: po.Gaussian, bulk: po.Gaussian | None
     depth = DEPTHS[space.dim > 32]
     if not (strides[0].any() and (stations := _walk(target, point, axes, strides[0], depth))):
         return None
-    spine = Spine(leaders[0], leaders[1:], sorted(stations, key=lambda s: s.point[leaders[0]]))
+    spine = Spine(
+        leaders[0], leaders[1:].tolist(), sorted(stations, key=lambda s: s.point[leaders[0]])
+    )
     centre = max(stations, key=lambda station: station.log_mass).point
     local = spine.inverse(centre + np.array([0 * centre, *alongs]))[0]
     mean, root = np.zeros(space.dim), np.eye(space.dim)

@@ -1,7 +1,5 @@
 """A distribution of free points, from any of the ways in which a user may name one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

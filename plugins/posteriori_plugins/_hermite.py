@@ -1,7 +1,5 @@
 """A tensor Gauss-Hermite rule, and the density that interpolates its nodes."""
 
-from __future__ import annotations
-
 import functools
 import math
 

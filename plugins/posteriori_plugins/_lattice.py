@@ -1,7 +1,5 @@
 """Regular lattices of weights as a Posterior: their errors, and the density between nodes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,6 +7,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+lazy from scipy import ndimage
 
 import posteriori as po
 
@@ -97,8 +96,6 @@ class Lattice:
     @functools.cached_property
     def _splines(self) -> list[po.Array]:
         """Of the density's fourth root, which is broad and fades to zero, and of the density."""
-        from scipy import ndimage
-
         return [ndimage.spline_filter(self._relative**p, mode="mirror") for p in (0.25, 1)]
 
     @functools.cached_property
@@ -122,8 +119,6 @@ class Lattice:
 
         No position lies beside a node without density, where a wall could be.
         """
-        from scipy import ndimage
-
         nodes = self.nodes[chosen]
         clear = self._solid[tuple((nodes + (offsets >= 0)).T)]
         mirrored = self._solid[tuple((nodes + (offsets < 0)).T)]

@@ -1,7 +1,5 @@
 """Looking round from the known peaks for signs of others."""
 
-from __future__ import annotations
-
 import itertools
 from typing import NamedTuple
 

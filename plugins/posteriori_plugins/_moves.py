@@ -1,7 +1,5 @@
 """Markov moves of many particles at once, which leave a tempered density unchanged."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

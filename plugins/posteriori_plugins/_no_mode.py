@@ -1,7 +1,5 @@
 """Why a climb has stopped at a point that its Hessian does not confirm as a mode."""
 
-from __future__ import annotations
-
 import numpy as np
 
 import posteriori as po

@@ -1,7 +1,5 @@
 """A one-dimensional distribution function as polynomials on panels, and its inverse."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

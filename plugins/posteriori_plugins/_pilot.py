@@ -1,7 +1,5 @@
 """An adaptive run of tempered particles, which learns a target's shape and gives no answer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -244,8 +242,8 @@ def _settle(
         gain = (moves.atlas.log_density(held) - old.log_density(held)).mean()
         before, after = (features(side, moves.frame)[:, :dim] for side in (history[0], particles))
         drift = np.abs((after - before).mean(0)) / ((after - before).std(0) + 1e-300)
-        settled = gain < 0.1 and drift.max() * math.sqrt(chains) < 3.5
-    return Pilot(moves, pool, particles, bool(settled))
+        settled = bool(gain < 0.1 and drift.max() * math.sqrt(chains) < 3.5)
+    return Pilot(moves, pool, particles, settled)
 
 
 class _Missed:

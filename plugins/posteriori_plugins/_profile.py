@@ -1,7 +1,5 @@
 """A chart from Laplace's approximation at each value of one parameter."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The states of replicated chains, kept in bounded memory, and checks that they mixed."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """The ways in which a Blend can be fitted to a pool of evaluated points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Importance sampling from a frozen proposal, in independent replicates of Sobol points."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -9,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+lazy from scipy.stats import qmc
 
 import posteriori as po
 from posteriori_plugins._blend import (
@@ -32,8 +31,6 @@ BITS = 30
 @functools.lru_cache(maxsize=16)
 def _net(dim: int, log_size: int) -> po.Array:
     """The first points of one scrambled Sobol sequence, as integers `(dim, n)`."""
-    from scipy.stats import qmc
-
     uniform = qmc.Sobol(dim, bits=BITS, rng=0).random_base2(log_size)
     return np.ascontiguousarray((uniform.T * 2**BITS).astype(np.uint32))
 

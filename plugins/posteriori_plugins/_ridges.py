@@ -1,7 +1,5 @@
 """Searching without derivatives, where Newton's steps stall: on slopes, at walls, along ridges."""
 
-from __future__ import annotations
-
 import numpy as np
 
 import posteriori as po

@@ -1,7 +1,5 @@
 """A wide, cheap first look at a target."""
 
-from __future__ import annotations
-
 import numpy as np
 
 import posteriori as po

@@ -1,7 +1,5 @@
 """Moment matching for peaks where curvature is no guide: walls, plateaus, kinks and ridges."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

@@ -7,8 +7,6 @@ References
 Rue, Martino and Chopin (2009), JRSS B 71(2), 319-392.
 """
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

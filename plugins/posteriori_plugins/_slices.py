@@ -8,8 +8,6 @@ References
 Tierney and Kadane (1986), JASA 81(393), 82-86.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

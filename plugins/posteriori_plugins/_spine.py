@@ -1,12 +1,11 @@
 """A map that follows a hierarchy's scale: normal given that one coordinate, whatever its value."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+lazy from scipy.interpolate import CubicSpline, PchipInterpolator
 
 import posteriori as po
 
@@ -37,8 +36,6 @@ class Spine:
     """
 
     def __init__(self, leader: int, held: Sequence[int], stations: Sequence[Station]) -> None:
-        from scipy.interpolate import PchipInterpolator
-
         points = np.array([station.point for station in stations])
         self.leader, self.held = leader, list(held)
         self.rest = np.setdiff1d(np.arange(points.shape[1]), [leader, *held])
@@ -95,8 +92,6 @@ class Spine:
 
 def _marginal(knots: po.Array, log_masses: Sequence[float]) -> tuple[po.Array, po.Array]:
     """A table of the leader's normal scores and values."""
-    from scipy.interpolate import CubicSpline
-
     steps = np.linspace(0, len(knots) - 1, TABLE_STEPS * (len(knots) - 1) + 1)
     values = np.interp(steps, np.arange(len(knots)), knots)
     # A spline through a cliff would ring.

@@ -1,7 +1,5 @@
 """Climbing until a measured Hessian confirms a mode, or saying why none does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import attrs

@@ -1,7 +1,5 @@
 """Finding where a target's mass lies, and whether there is a finite amount of it."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

@@ -1,7 +1,5 @@
 """Probing far along rays from a peak, for mass or moments that never stop adding up."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

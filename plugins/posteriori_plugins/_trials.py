@@ -1,7 +1,5 @@
 """Batches of evaluated points, as a verdict on a proposal and as data for the next one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -13,8 +13,6 @@ That covers regressions with unknown noise, funnels, hierarchies and curved ridg
 hold one row for each coordinate and one column for each point.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -5,8 +5,6 @@ Like maximum likelihood it covers the mass, but it is a regression on the densit
 its noise vanishes as the fit improves, and a few points for each coefficient are enough.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from typing import NamedTuple

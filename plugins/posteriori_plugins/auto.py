@@ -1,7 +1,5 @@
 """The default method."""
 
-from __future__ import annotations
-
 import math
 
 import attrs

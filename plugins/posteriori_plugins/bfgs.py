@@ -1,7 +1,5 @@
 """Quasi-Newton ascent from gradients alone."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

@@ -1,7 +1,5 @@
 """Quadrature on a grid."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -122,7 +120,7 @@ class Grid:
             ends = corners[:, space.columns[name]]
             try:
                 ends[0], ends[1] = (np.ravel(end) for end in pair)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 ends[:] = np.nan
             if not (np.isfinite(ends).all() and (ends[0] < ends[1]).all()):
                 raise po.TargetError(f"The limits of {name} must be finite (low, high): {pair!r}.")

@@ -1,7 +1,5 @@
 """Self-normalised importance sampling."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, Literal
 

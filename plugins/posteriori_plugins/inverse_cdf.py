@@ -1,7 +1,5 @@
 """Exact draws in one dimension, by inverting the distribution function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -80,7 +78,7 @@ def _function_of(given: Any) -> Callable[[Any], Any]:
 def _free_quantiles(function: Callable[[Any], Any], space: po.Space, levels: po.Array) -> po.Array:
     try:
         values = np.asarray(function(levels.copy()), dtype=float)
-    except (TypeError, ValueError):  # It is written for one number at a time.
+    except TypeError, ValueError:  # It is written for one number at a time.
         values = np.array([function(level) for level in levels.tolist()], dtype=float)
     if values.size != len(levels) * space.layout.size:
         raise po.TargetError(f"quantile gave shape {values.shape} for {len(levels):,} levels.")

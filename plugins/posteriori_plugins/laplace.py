@@ -1,7 +1,5 @@
 """Gaussian approximation at the mode."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 
@@ -88,7 +86,7 @@ def _rough_root(target: po.Target, mode: po.Mode, found: po.Curvature) -> po.Arr
     for axis in np.flatnonzero(~found.regular)[: remaining(target) // (4 * len(reaches))]:
         offsets = np.outer(np.concatenate([reaches, -reaches]), axes[axis])
         level = np.abs(target.log_density(mode.point + offsets) - mode.log_density) < 1
-        steps = np.cumprod(level.reshape(2, -1), axis=1).sum(1).max()
+        steps = int(np.cumprod(level.reshape(2, -1), axis=1).sum(1).max())
         axes[axis] *= reaches[max(steps - 1, 0)] if steps < len(reaches) else 1
     return axes.T
 

@@ -1,7 +1,5 @@
 """Newton-Raphson with a trust region."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

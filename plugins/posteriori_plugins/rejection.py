@@ -1,7 +1,5 @@
 """Rejection sampling."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

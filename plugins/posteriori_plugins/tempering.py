@@ -1,7 +1,5 @@
 """Tempered particles: sequential Monte Carlo, with errors from independent replicates."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

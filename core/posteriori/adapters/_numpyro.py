@@ -1,7 +1,5 @@
 """A NumPyro model."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

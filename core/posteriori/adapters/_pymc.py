@@ -1,7 +1,5 @@
 """A PyMC model."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Sequence

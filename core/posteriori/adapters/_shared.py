@@ -1,7 +1,5 @@
 """What the adapters of modelling libraries share."""
 
-from __future__ import annotations
-
 import math
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """Checks for an Approximator, which may be rough on a skewed target but not on a normal one."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

@@ -1,7 +1,5 @@
 """Targets whose answers are known exactly."""
 
-from __future__ import annotations
-
 import abc
 import functools
 from collections.abc import Mapping

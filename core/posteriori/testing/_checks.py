@@ -1,7 +1,5 @@
 """The kit's entrances: all checks in one call, or each as a pytest case."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable, Iterable

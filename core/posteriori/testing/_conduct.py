@@ -1,7 +1,5 @@
 """Checks for every kind of method. A check's docstring begins with the property that it tests."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The conjugate models, each given by its data's sufficient statistics and with a fixed prior."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import math

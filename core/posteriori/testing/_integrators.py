@@ -4,8 +4,6 @@ Many cheap runs at a loose tolerance show whether its errors have the right size
 tight one show a small bias, which then has to survive fresh seeds.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Checks for an Optimizer. They judge what the method claimed, before the core's second opinion."""
 
-from __future__ import annotations
-
 import math
 
 import attrs

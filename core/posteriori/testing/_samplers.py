@@ -4,8 +4,6 @@ Each case maps exact draws to independent uniforms, so every test here has a kno
 distribution. Evidence is also pooled over cases, where a small common fault adds up.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

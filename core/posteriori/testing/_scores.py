@@ -1,7 +1,5 @@
 """A Posterior's distance from the truth, in units of its own errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choosing cases, from a NumPy Generator or for Hypothesis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

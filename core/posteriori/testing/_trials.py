@@ -1,7 +1,5 @@
 """Running the method under test as a user would, and watching what it does."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -9,7 +7,7 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -27,8 +25,6 @@ DIFFICULTIES = (0.0, 0.5, 1.0)
 # Work is counted, never timed, so that a check's result depends on its seed alone. The unit is one
 # coordinate of one point; a call of the density, and a run, have these overheads.
 CALL_WORK, RUN_WORK = 400, 20_000
-
-Result = TypeVar("Result")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -265,7 +261,7 @@ class Trial:
             )
 
 
-def shared(function: Callable[..., Result]) -> Callable[..., Result]:
+def shared[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Compute something once for a trial and its other arguments, whichever check asks first."""
 
     @functools.wraps(function)
