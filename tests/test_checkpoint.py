@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -271,3 +272,20 @@ def test_work_before_the_users_own_exception_is_kept(path):
     again = Regression()
     resumed = fit(again, checkpoint=path)
     assert again.count <= resumed.evaluations - 149 + 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such locks")
+def test_copying_a_live_checkpoint_leaves_it_locked(tmp_path):
+    path, rivals = tmp_path / "run.sqlite", []
+    rival = f"""
+import posteriori as po
+po.infer(po.from_log_density(lambda x: -x * x, po.real()), checkpoint={str(path)!r})"""
+
+    def log_density(x):
+        if not rivals:
+            shutil.copy(path, tmp_path / "backup")
+            rivals.append(subprocess.run([sys.executable, "-c", rival], capture_output=True))
+        return -x * x
+
+    po.infer(po.from_log_density(log_density, po.real()), checkpoint=path)
+    assert b"in use by another run" in rivals[0].stderr

@@ -164,3 +164,30 @@ def test_any_tol(tol, method):
     post = inferred(target, method=method, tol=tol, max_evaluations=20_000, rng=0)
     assert post.converged == (tol > 1)
     assert abs(post.mean("a").value - 3) < 4 * post.mean("a").error
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_kink_is_not_taken_for_the_neck_of_a_funnel(seed, offset):
+    rng = np.random.default_rng(seed)
+    scales = 10 ** rng.uniform(-5, 5, 4)
+    centres = scales * rng.choice([0, 1, -30, 1e4], 4)
+
+    def f(x, rate):
+        return offset - (np.abs(x - centres) / scales).sum(1) - rate
+
+    target = po.from_log_density(f, {"x": po.real(4), "rate": po.positive()}, vectorized=True)
+    post = inferred(target, rng=seed)
+    assert post.converged
+    assert "tempering" not in post.details["route"]
+    assert (np.abs(post.mean("x").value - centres) < 0.05 * scales).all()
+    assert post.log_evidence.value - offset == pytest.approx(np.log(2 * scales).sum(), abs=0.05)
+
+
+def test_a_constant_does_not_hide_the_valley_between_two_modes():
+    def f(x):
+        return 1e9 + np.logaddexp(*(-((x - at) ** 2).sum(1) / 2 for at in (-4, 4)))
+
+    for seed in range(6):
+        post = inferred(po.from_log_density(f, po.real(3), vectorized=True), rng=seed)
+        assert np.abs(post.mean("x").value).max() < 0.2

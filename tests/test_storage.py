@@ -140,3 +140,12 @@ def test_a_newer_file(path):
     rewrite(path, format_version=2)
     with pytest.raises(po.FileFormatError, match=r"version 2.*Upgrade"):
         po.load(path)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_saving_over_a_file_keeps_its_mode(mode, tmp_path):
+    post = po.infer(po.from_log_density(lambda x: -x * x, po.real(), vectorized=True), rng=0)
+    (path := tmp_path / "post.npz").touch()
+    path.chmod(mode)
+    post.save(path)
+    assert path.stat().st_mode & 0o777 == mode

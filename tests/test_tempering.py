@@ -7,7 +7,7 @@ from scipy import stats
 import posteriori as po
 from posteriori_plugins._chart_fit import fit_atlas, rough_frame
 from posteriori_plugins._moves import COSTS, Moves, Particles, Path
-from posteriori_plugins._record import Record
+from posteriori_plugins._record import Record, confinement
 from posteriori_plugins.tempering import Tempering
 
 
@@ -167,3 +167,14 @@ def test_the_record_of_a_long_run_stays_bounded():
         record.add(state)
     assert len(record._states) * state.points.size <= 2**23
     assert record.exhausted
+
+
+@pytest.mark.parametrize(("thickness", "codes"), [(1e-4, ["not_mixed"]), (1, [])])
+def test_states_that_fill_only_a_slab_are_in_doubt(thickness, codes):
+    target = po.from_log_density(lambda x: -0.5 * (x * x).sum(1), po.real(3), vectorized=True)
+    rng = np.random.default_rng(0)
+    points = (
+        rng.normal(size=(2000, 3)) * [1, 1, thickness] @ stats.ortho_group.rvs(3, random_state=0)
+    )
+    states = Particles(points, target.log_density(points), np.zeros(len(points)))
+    assert [doubt.code for doubt in confinement(target, states, rng, po.Stop())] == codes

@@ -8,6 +8,8 @@ import numpy as np
 
 from posteriori._approximation import Approximation, named_approximation
 from posteriori._errors import TargetError
+from posteriori._estimates import as_count
+from posteriori._hidden_nan import check_hidden_nan
 from posteriori._metered import DEFAULT_BUDGET, Metered
 from posteriori._mode import Mode, find_mode
 from posteriori._model import Start
@@ -15,7 +17,7 @@ from posteriori._posterior import Posterior
 from posteriori._protocols import Approximator, Integrator, Optimizer, Sampler, Target
 from posteriori._registry import resolve
 from posteriori._results import Draws
-from posteriori._run import Doubts, Path, Settings, count, execute
+from posteriori._run import Doubts, Path, Settings, execute
 from posteriori._stop import Stop
 from posteriori._types import Seed, Values
 from posteriori._verdict import judge
@@ -168,9 +170,10 @@ def sample(
     The default method is `inverse_cdf` in one dimension and `rejection` above it, and the default
     budget grows with `n`. The arguments from `max_evaluations` on are those of `infer`.
     """
-    n = count("n", n)
+    space = Metered(target).space
+    n = as_count(n, space.layout.size)
     if method is None:
-        method = "inverse_cdf" if Metered(target).space.dim == 1 else "rejection"
+        method = "inverse_cdf" if space.dim == 1 else "rejection"
     sampler = resolve(method, "sampler")
 
     def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Values, Doubts]:
@@ -178,7 +181,8 @@ def sample(
         draws = draws if isinstance(draws, Draws) else Draws(np.asarray(draws))
         if (shape := draws.points.shape) != (n, metered.space.dim):
             raise TypeError(f"{sampler!r} must give {n} free points, not shape {shape}.")
-        return metered.space.constrain(draws.points), draws.diagnostics
+        hidden = check_hidden_nan(metered, lambda count, _: draws.points[:count])
+        return metered.space.constrain(draws.points), (*draws.diagnostics, *hidden)
 
     budget = DEFAULT_BUDGET + 100 * n if max_evaluations is None else max_evaluations
     shared = Settings(budget, rng, progress, executor, workers, checkpoint, batch_size)

@@ -1,7 +1,6 @@
 """The result of an Approximator."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,9 @@ import numpy as np
 lazy from scipy.stats import qmc
 
 from posteriori._errors import TargetError, import_extra
-from posteriori._estimates import as_shares
+from posteriori._estimates import as_count, as_shares
+from posteriori._float_errors import tolerant_methods
+from posteriori._hidden_nan import check_hidden_nan
 from posteriori._metered import Metered
 from posteriori._mode import significant
 from posteriori._protocols import Distribution
@@ -52,6 +53,7 @@ class ApproximateSummary:
         return "\n".join([*self.header, text_table([["", *self.columns], *rows]), *self.footer])
 
 
+@tolerant_methods
 @attrs.frozen(eq=False, kw_only=True, repr=False)
 class Approximation:
     """A tractable distribution that stands in for a posterior. Its error is not measured.
@@ -81,9 +83,8 @@ class Approximation:
 
     def draws(self, n: int, *, rng: Seed = None) -> Values:
         """`n` independent draws of natural values by name. Any outside the support are redrawn."""
-        if not (isinstance(n, numbers.Real) and 1 <= n < math.inf and n == int(n)):
-            raise TargetError(f"n must be a whole number of at least 1, but got {n!r}.")
-        space, rng, n = self._named_space(), np.random.default_rng(rng), int(n)
+        space, rng = self._named_space(), np.random.default_rng(rng)
+        n = as_count(n, space.layout.size)
         points, drawn = np.empty((0, space.dim)), 0
         while len(points) < n:
             if drawn > 1000 * (len(points) + 10):
@@ -135,8 +136,10 @@ def named_approximation(approximation: Approximation, target: Metered) -> Approx
     if not isinstance(approximation, Approximation):
         raise TypeError(f"An approximator must return an Approximation, not {approximation!r:.80}.")
     evidence = approximation.log_evidence if target.proper else None
+    hidden = check_hidden_nan(target, approximation.distribution.sample)
     return attrs.evolve(
         approximation,
+        diagnostics=(*approximation.diagnostics, *hidden),
         log_evidence=None if evidence is None else float(evidence),
         space=target.space,
         evaluations=target.evaluations,

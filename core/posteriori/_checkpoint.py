@@ -14,6 +14,7 @@ lazy import sqlite3
 import numpy as np
 
 from posteriori._errors import TargetError
+from posteriori._file_lock import locked
 from posteriori._journal import Entry, Journal
 
 APPLICATION_ID = int.from_bytes(b"post")
@@ -32,6 +33,7 @@ FLOAT = np.dtype("<f8")
 COMMIT_SECONDS = 0.2
 OVERDUE_SECONDS = 0.4
 LOCK_SECONDS = 1.0
+IN_USE = "It is in use by another run. Wait for that one, or give another path."
 NEW_PATH = (
     "It was left as it is. Give checkpoint= another path, or delete the file to start afresh."
 )
@@ -73,6 +75,7 @@ class Checkpoint:
             with self._transaction():
                 # Asked for once the lock is held, so that of two rivals one always wins.
                 self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
+                undo.enter_context(locked(self.path))
                 if not os.path.getsize(self.path):
                     for statement in SCHEMA:
                         self._database.execute(statement)
@@ -80,7 +83,7 @@ class Checkpoint:
                     self._set_fact("seed", seed)
                 self._check_format()
                 self.model, self.journal = self._read()
-            undo.pop_all()
+            self._held = undo.pop_all()
         self.batch_size = self.journal.batch_size
 
     def add(self, entry: Entry) -> None:
@@ -120,7 +123,7 @@ class Checkpoint:
             self.commit()
         finally:
             with self._lock:
-                self._database.close()
+                self._held.close()
 
     def _commit_regularly(self) -> None:
         try:
@@ -139,6 +142,10 @@ class Checkpoint:
     def _explained(self, action: str) -> Iterator[None]:
         try:
             yield
+        except BlockingIOError as error:
+            raise CheckpointError(
+                f"The checkpoint {self.path} cannot be {action}. {IN_USE}"
+            ) from error
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code == sqlite3.SQLITE_NOTADB:
@@ -146,7 +153,7 @@ class Checkpoint:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
                 raise self._damaged() from error
             if code == sqlite3.SQLITE_BUSY:
-                advice = "It is in use by another run. Wait for that one, or give another path."
+                advice = IN_USE
             elif code == sqlite3.SQLITE_CANTOPEN:
                 advice = "It must be a file in a folder that exists and can be written to."
             else:

@@ -10,6 +10,7 @@ from scipy import special
 
 from posteriori._cloud import EPSILON
 from posteriori._errors import TargetError
+from posteriori._float_errors import tolerant
 from posteriori._posterior import Posterior
 from posteriori._results import Diagnostic, Estimate
 from posteriori._stop import Stop
@@ -60,6 +61,7 @@ class Comparison(Estimate):
         return "\n".join([*doubts, text_table(rows) if rows else repr(plain), *self.notes])
 
 
+@tolerant
 def log_bayes_factor(a: Posterior, b: Posterior) -> Comparison:
     """The log of model `a`'s evidence over model `b`'s, for the same data.
 
@@ -77,6 +79,7 @@ def log_bayes_factor(a: Posterior, b: Posterior) -> Comparison:
     return attrs.evolve(logs, value=logs.value[0] - logs.value[1], error=np.hypot(*logs.error))
 
 
+@tolerant
 def bayes_factor(a: Posterior, b: Posterior) -> Comparison:
     """Model `a`'s evidence over model `b`'s. Past 1e308 only `log_bayes_factor` can hold it."""
     log = log_bayes_factor(a, b)
@@ -87,6 +90,7 @@ def bayes_factor(a: Posterior, b: Posterior) -> Comparison:
     return attrs.evolve(log, value=value, error=error)
 
 
+@tolerant
 def model_probabilities(
     models: Mapping[Any, Posterior] | Sequence[Posterior],
     prior: Mapping[Any, float] | ArrayLike | None = None,
@@ -143,8 +147,9 @@ def _log_evidences(models: Mapping[str, Posterior]) -> Comparison:
             )
         if model.log_evidence is None:
             raise TargetError(
-                f"There is no evidence for {label}: a flat prior gives none, and nor do plain "
-                'draws or Markov chains. Use proper priors and method="auto".'
+                f"There is no evidence for {label}: a prior that is flat, or is not known to be "
+                "normalised, gives none, and nor do plain draws or Markov chains. Use proper "
+                'priors and method="auto".'
             )
         evidences.append(model.log_evidence)
         judged = held_to(model, Stop().tol) if model.tol is None else model

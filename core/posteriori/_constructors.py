@@ -66,9 +66,10 @@ def weighed(
     weights, rivals, kept, design, log_total = weigh(log_weights, design, log_rivals)
     size = abs(getattr(target, "highest", log_total))
     noise = precision(target) * size / 2 if math.isfinite(size) else 0.0
-    cloud = Cloud(target.space.natural(points[kept]).T, weights, design, rivals, noise)
+    points = points[kept]
+    cloud = Cloud(target.space.natural(points).T, weights, design, rivals, noise)
     error = cloud.evidence_error() + noise + EPSILON * (16 + abs(log_total))
-    return Weighed(cloud, points[kept], Estimate(log_total, error))
+    return Weighed(cloud, points, Estimate(log_total, error))
 
 
 def filling(target: Target, fill: Fill, rule: Cloud) -> Filling:

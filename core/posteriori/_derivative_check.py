@@ -29,7 +29,12 @@ def check_derivatives(target: Metered) -> None:
     with np.errstate(all="ignore"):
         probes = list(_probes(apart))
         for derivative in unchecked if probes else ():
-            _check(derivative, apart, probes)
+            try:
+                _check(derivative, apart, probes)
+            except TargetError:
+                if not (model and model.automatic_gradient):
+                    raise
+                model.gradient = target.gradient = None
             derivative.checked = True
 
 

@@ -21,6 +21,8 @@ Finished = Callable[[int, Array], None]
 # would slow recurrences, which cost a millisecond a call however few the points.
 SHARED_CHUNK = 1024
 MOST_SHARED_CHUNKS = 16
+# The kind of an entry that only says that `Kernel.hid_nan` became true, which a replay must know.
+HID_NAN = "hid_nan"
 PAUSE_SECONDS = 0.02
 MOST_BETWEEN_PAUSES = 256
 
@@ -98,6 +100,7 @@ class Dispatcher:
         self.finished = 0
         self._given_size = batch_size
         self._records_size = True
+        self._noted_hidden_nan = False
 
     def apart(self) -> Dispatcher:
         """A dispatcher for a side job: the same workers and record, but its own count and size."""
@@ -179,6 +182,9 @@ class Dispatcher:
         if self.record:
             # A user's function gets rows made for it; other targets get a method's own array.
             rows = rows if isinstance(function, UserFunction) else rows.copy()
+            if getattr(function, "hid_nan", False) and not self._noted_hidden_nan:
+                self._noted_hidden_nan = True
+                self.record.add(Entry(HID_NAN, rows[:1], values[:1], together=False))
             self.record.add(Entry(kind, rows, values, together))
         if self.report:
             self.report()

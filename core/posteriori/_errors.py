@@ -1,6 +1,8 @@
 """What the library raises and warns."""
 
 import importlib
+import os
+import warnings
 from types import ModuleType
 
 
@@ -18,6 +20,11 @@ class BudgetExhausted(Exception):
 
 class ConvergenceWarning(UserWarning):
     """A result is in doubt."""
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn, at the line of the user's own that called the library."""
+    warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

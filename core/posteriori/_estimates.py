@@ -18,6 +18,8 @@ HUGE = 1e300
 # Pareto shapes of the squared deviations. Past 1 there is no variance, and past 2 no mean; a mean
 # cannot be estimated well before that (Vehtari et al. 2024, JMLR 25(72)).
 NO_VARIANCE, NO_MEAN = 0.9, 1.4
+# 8 GB.
+MOST_DRAWN_NUMBERS = 10**9
 OUTLIERS, BISECTIONS = 4, 30
 
 
@@ -36,10 +38,15 @@ def as_mass(given: float) -> float:
     return float(as_shares("The mass", given))
 
 
-def as_count(n: float) -> int:
-    """A number of draws, which may be written as 1e4."""
-    if not (isinstance(n, numbers.Real) and 1 <= n < np.inf and n == int(n)):
-        raise TargetError(f"The number of draws is a whole number of at least 1, but got {n!r}.")
+def as_count(n: float, entries: int) -> int:
+    """A number of draws, which may be written as 1e4, of so many entries each."""
+    if isinstance(n, bool) or not (isinstance(n, numbers.Real) and 1 <= n < np.inf and n == int(n)):
+        raise TargetError(f"n must be a whole number of at least 1, but got {n!r}.")
+    if n * entries > MOST_DRAWN_NUMBERS:
+        raise TargetError(
+            f"{int(n):,} draws hold {int(n) * entries:,} numbers, and the limit is "
+            f"{MOST_DRAWN_NUMBERS:,}. Ask for fewer at a time."
+        )
     return int(n)
 
 

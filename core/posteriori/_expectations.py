@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from posteriori._estimates import filled_moments, is_unsteady, moments, shaped
+from posteriori._fixed import as_floats
 from posteriori._quantities import Quantity
 from posteriori._results import Estimate
 from posteriori._types import Array, Function
@@ -51,7 +52,7 @@ def mean_and_sd(posterior: Posterior, q: Quantity, vectorized: bool) -> tuple[Es
     elif q in names.fixed:
         shape = np.shape(names.fixed[q])
         found = np.zeros((4, np.size(names.fixed[q])))
-        found[0] = np.ravel(names.fixed[q])
+        found[0] = as_floats(names.fixed[q]).ravel()
     else:
         rows, shape = names.rows(q)
         found = posterior.named_moments[:, rows]

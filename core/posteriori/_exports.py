@@ -1,5 +1,6 @@
 """A Posterior in ArviZ's container."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,36 +13,62 @@ from posteriori._types import Array
 lazy from posteriori._posterior import Posterior
 
 FEW_POINTS = 500
+# ArviZ computes nothing from shorter chains.
+FEWEST_STEPS = 4
 
 
 def to_arviz(posterior: Posterior, n: int, rng: np.random.Generator) -> Any:
-    """InferenceData in ArviZ 0.23, and a DataTree from 1.0 on."""
-    arviz = import_extra("arviz", "arviz")
-    if taken := {"chain", "draw"} & posterior.names.layout.shapes.keys():
+    """A DataTree of about `n` draws."""
+    arviz, layout = import_extra("arviz", "arviz"), posterior.names.layout
+    if taken := {"chain", "draw"} & layout.shapes.keys():
         raise TargetError(f"ArviZ keeps the name {taken.pop()!r} for an axis. Choose another.")
     sheet = posterior.fill.for_draws(n, rng) if posterior.fill else posterior.sheet
-    draws = posterior.names.layout.split(sheet.table[:, as_chain(sheet.cloud, n, rng)].T[None])
-    if arviz.__version__.startswith("0."):
-        data = arviz.from_dict(posterior=draws)
-    else:
-        data = arviz.from_dict({"posterior": draws})
+    draws = layout.split(sheet.table.T[as_chains(sheet.cloud, n, rng)])
+    used, variables, dims = set(layout.shapes), {}, {}
+    for name, shape in layout.shapes.items():
+        # A slash would part the groups of a DataTree.
+        variables[name] = _unused(name.replace("/", "_"), used) if "/" in name else name
+        axes = range(len(shape))
+        dims[variables[name]] = [_unused(f"{variables[name]}_dim_{i}", used) for i in axes]
+    renamed = {variables[name]: values for name, values in draws.items()}
+    with warnings.catch_warnings():
+        # Many short chains look to ArviZ like swapped axes.
+        warnings.filterwarnings("ignore", "Found chain dimension to be longer")
+        data = arviz.from_dict({"posterior": renamed}, dims=dims)
+    for name, variable in variables.items():
+        if variable != name:
+            data.posterior[variable].attrs["long_name"] = name
     data.posterior.attrs.update(_attributes(posterior))
     return data
 
 
-def as_chain(cloud: Cloud, n: int, rng: np.random.Generator) -> Array:
-    """Indices of `n` draws, in an order whose autocorrelation shows how much they are worth.
+def _unused(name: str, used: set[str]) -> str:
+    """The name, with underscores added until it is new. It joins those that are `used`."""
+    while name in used:
+        name += "_"
+    used.add(name)
+    return name
+
+
+def as_chains(cloud: Cloud, n: int, rng: np.random.Generator) -> Array:
+    """Indices `(chains, draws)`, in an order whose autocorrelation shows how much they are worth.
 
     ArviZ ignores weights and sees dependence only between neighbours, so repeats stay adjacent.
+    Real chains stay apart, for R-hat, and are thinned evenly.
     """
     design = cloud.design
     if isinstance(design, Chained):
-        picks = cloud.resample(n, rng)
-        return np.asarray(picks[np.argsort(picks % design.chains, kind="stable")])
+        length = int(np.clip(n // design.chains, FEWEST_STEPS, design.steps))
+        # After a change of priors the states have weights, by which each chain is resampled.
+        totals = np.cumsum(cloud.weights.reshape(design.steps, design.chains), axis=0).T
+        marks = (np.arange(length) + 0.5) / length
+        steps = np.array([np.searchsorted(own, marks * own[-1]) for own in totals])
+        indices = steps * design.chains + np.arange(design.chains)[:, None]
+        return np.asarray(indices[totals[:, -1] > 0])
     distinct = _distinct_draws(cloud, n)
     picks = cloud.resample(distinct, rng)[np.arange(n) * distinct // n]
     # The stored order has patterns of its own, such as a Sobol sequence's alternation.
-    return np.asarray(picks[np.argsort(rng.random(len(cloud.weights))[picks], kind="stable")])
+    return np.asarray(picks[np.argsort(rng.random(len(cloud.weights))[picks], kind="stable")][None])
 
 
 def _distinct_draws(cloud: Cloud, n: int) -> int:

@@ -1,6 +1,5 @@
 """Priors that depend on other parameters."""
 
-import inspect
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from posteriori._errors import TargetError
 from posteriori._from_scipy import as_prior, frozen_arguments, scipy_classes
 from posteriori._kernel import DOMAIN_ERRORS, suggestion
 from posteriori._multivariate import same_support
+from posteriori._signatures import signature_of
 from posteriori._space import describe
 from posteriori._supports import Circular, Interval, Support
 from posteriori._types import Array, Function, Values
@@ -34,7 +34,7 @@ class Given:
     def parents(self, known: Collection[str]) -> list[str]:
         """The parameters that the function names."""
         parents = []
-        for name, argument in inspect.signature(self.function).parameters.items():
+        for name, argument in signature_of(self.function).parameters.items():
             if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
                 raise TargetError(f"Its function must name its parameters, but takes {argument}.")
             if name in known:

@@ -27,14 +27,19 @@ def describe(target: Metered) -> dict[str, Any]:
     priors = target.model and target.model.priors
     return {
         "parameters": [[name, list(shape)] for name, shape in space.layout.shapes.items()],
-        "fixed values": {
-            name: hashlib.sha256(np.asarray(value, "<f8").tobytes()).hexdigest()
-            for name, value in space.fixed.items()
-        },
+        "fixed values": {name: _digest(value) for name, value in space.fixed.items()},
         "vectorized": bool(target.model.kernel.vectorized) if target.model else None,
         "supports": space.natural(points).ravel().tolist(),
         "priors": priors.log_density(space.constrain(points)).tolist() if priors else [],
     }
+
+
+def _digest(fixed: Any) -> str:
+    """Of the numbers alone. Another mask or unit shows when points are evaluated again."""
+    array = np.asarray(fixed)
+    numeric = array.dtype.kind in "biuf"
+    content = array.astype("<f8").tobytes() if numeric else repr(array.tolist()).encode()
+    return hashlib.sha256(content).hexdigest()
 
 
 def differences_in_description(recorded: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """Calling a user's log density, and checking what it returns."""
 
 import difflib
-import inspect
 import itertools
+import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from posteriori._errors import TargetError
+from posteriori._fixed import batched, copies
+from posteriori._signatures import signature_of
 from posteriori._space import Space, describe
 from posteriori._types import Array, Function
 
@@ -18,16 +20,33 @@ VECTORIZED_RULE = (
     "depend on that row alone: index with x[:, i] and sum with axis=-1, or leave vectorized off."
 )
 
+BLOBS = (
+    "If the others are emcee's blobs, return the log density alone, and compute them afterwards "
+    "with post.derive(name=function)."
+)
+PANDAS_HINT = (
+    "pandas cannot broadcast against a batch axis, so in a vectorised function convert each "
+    "column first, as in table['x'].to_numpy()."
+)
+
+
+def pandas_hint(error: BaseException | None) -> str:
+    """A sentence for an error that came from inside pandas, and nothing for any other."""
+    frames = traceback.walk_tb(error.__traceback__) if error else ()
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return f" {PANDAS_HINT}" if any(name.startswith("pandas.") for name in modules) else ""
+
+
+def _has_blobs(result: Any, vectorized: bool) -> bool:
+    """Whether it is a tuple, or from a vectorised function a list of them."""
+    first = result[0] if vectorized and isinstance(result, list) and result else result
+    return isinstance(first, tuple)
+
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, if one is near."""
     near = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
-
-
-def batched(fixed: Mapping[str, Any], n: int) -> dict[str, Array]:
-    """Fixed values with the leading batch axis that a vectorised function expects."""
-    return {name: np.repeat(np.asarray(value)[None], n, axis=0) for name, value in fixed.items()}
 
 
 class UserFunction:
@@ -41,7 +60,7 @@ class UserFunction:
 
     def _check_signature(self) -> None:
         try:
-            signature = inspect.signature(self.function)
+            signature = signature_of(self.function)
         except ValueError:  # Compiled functions need not publish one.
             return
         names = [*self.space.supports, *self.space.fixed]
@@ -65,8 +84,7 @@ class UserFunction:
             return self.function(**values)
         if self.vectorized:
             return self.function(**values, **batched(fixed, len(next(iter(values.values())))))
-        copies = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in fixed.items()}
-        return self.function(**values, **copies)
+        return self.function(**values, **copies(fixed))
 
     def where(self, row: Array) -> str:
         """One row of natural values as text."""
@@ -76,16 +94,39 @@ class UserFunction:
 class Kernel(UserFunction):
     """The costly part of a target: rows of natural values to the user's log densities.
 
-    It keeps no state, so it can run in any process. NaN stands for a point where the function
-    gave NaN or raised a domain error.
+    It can run in any process. NaN stands for a point where the function gave NaN or raised a
+    domain error.
+
+    Attributes
+    ----------
+    hid_nan
+        Whether any call has done invalid arithmetic, such as the root of a negative number, and
+        still given numbers. Each run watches a copy of its own.
     """
 
+    hid_nan = False
+
     def __call__(self, rows: Array) -> Array:
-        with np.errstate(all="ignore"):
-            found = self._together(rows) if self.vectorized else self._one_by_one(rows)
+        found, hid_nan = self.watched(rows)
+        if hid_nan:
+            self.hid_nan = True
         if (infinite := found == np.inf).any():
             found[infinite] = self._overflowed(rows[infinite])
         return found
+
+    def watched(self, rows: Array) -> tuple[Array, bool]:
+        """The log densities, and whether a NaN was made on the way and then lost."""
+        results: list[float] = []
+        invalid_at: set[int] = set()
+        with np.errstate(
+            all="ignore", invalid="call", call=lambda *_: invalid_at.add(len(results))
+        ):
+            found = self._together(rows) if self.vectorized else self._one_by_one(rows, results)
+        if not invalid_at:
+            return found, False
+        if self.vectorized:
+            return found, bool(np.isfinite(found).any() and not np.isnan(found).any())
+        return found, bool(np.isfinite(found[[*invalid_at]]).any())
 
     def _overflowed(self, rows: Array) -> float:
         """NaN for +inf at values so extreme that it can only be overflow; otherwise an error."""
@@ -109,8 +150,8 @@ class Kernel(UserFunction):
             return error
         return None
 
-    def _one_by_one(self, rows: Array) -> Array:
-        values, found = self.space.layout.split(rows), list[float]()
+    def _one_by_one(self, rows: Array, found: list[float]) -> Array:
+        values = self.space.layout.split(rows)
         # This loop can cost as much as a cheap density, so its plumbing is left to C.
         keywords = map(
             dict, map(zip, itertools.repeat([*values]), zip(*values.values(), strict=True))
@@ -140,13 +181,14 @@ class Kernel(UserFunction):
             if not np.isnan(found).any():
                 raise TargetError(
                     f"The {self.role} fails on {len(rows)} points together, but on neither half "
-                    f"of them: {error}. {VECTORIZED_RULE}"
+                    f"of them: {error}.{pandas_hint(error)} {VECTORIZED_RULE}"
                 ) from error
             return found
         except Exception as error:
             error.add_note(
                 f"Raised by the {self.role}, called with vectorized=True on {len(rows)} points: "
                 + describe(self.space.layout.split(rows))
+                + pandas_hint(error)
             )
             raise
         return self._numbers(result, rows)
@@ -165,6 +207,8 @@ class Kernel(UserFunction):
             array = np.array(None)
         if result is None:
             slip = "None. Is a `return` missing?"
+        elif _has_blobs(result, self.vectorized):
+            slip = f"a tuple of several values, not one real number. {BLOBS}"
         elif array.dtype.kind == "c":
             slip = "a complex number. Is a root or a log taken of something negative?"
         elif array.dtype.kind not in "fiu":

@@ -125,7 +125,7 @@ def _as_size(k: int, least: int, kind: str) -> int:
     shape = _as_shape(k)
     if len(shape) != 1 or shape[0] < least:
         raise TargetError(f"A {kind} matrix needs a number of rows, {least} or more, not {k!r}.")
-    return shape[0]
+    return _as_shape(2 * shape)[0]
 
 
 def covariance(k: int) -> Covariance:

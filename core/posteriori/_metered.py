@@ -1,13 +1,16 @@
 """The wrapper through which every method sees a target: counts, budget and checks on values."""
 
+import copy
+import functools
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from posteriori._dispatch import Dispatcher
+from posteriori._dispatch import BatchFunction, Dispatcher
 from posteriori._errors import BudgetExhausted, TargetError
-from posteriori._kernel import VECTORIZED_RULE
+from posteriori._journal import spans
+from posteriori._kernel import VECTORIZED_RULE, pandas_hint
 from posteriori._model import Model
 from posteriori._protocols import Target
 from posteriori._types import Array
@@ -18,6 +21,8 @@ KEPT_FAULTS = 100_000
 # A constant this far below the best value seen stands for zero density.
 SENTINEL_DEPTH = 80.0
 TRIAL_ROWS = 6
+# A batch is copied several times on its way to the function, so a larger one goes in blocks.
+MOST_NUMBERS_AT_ONCE = 2**22
 
 
 def precision(target: Target) -> float:
@@ -54,7 +59,10 @@ class Metered:
         self._summit = -np.inf
         self._single = True
         self._sentinels: list[float] = []
-        self._kernel = self.model.kernel if self.model else target.log_density
+        self.kernel: Any = target.log_density
+        if self.model:
+            self.kernel = copy.copy(self.model.kernel)
+            self.kernel.hid_nan = False
         self._vectorized = self.model is None or self.model.kernel.vectorized
         self._rows_checked = not self._vectorized
         self.gradient = self._counted("gradient")
@@ -83,15 +91,15 @@ class Metered:
             )
         self.evaluations += count
 
+    def map(self, kind: str, function: BatchFunction, rows: Array) -> Array:
+        """Evaluate any function of the user's: counted, recorded, and spread over the workers."""
+        self._spend(len(rows) * getattr(function, "cost", 1))
+        return self.dispatcher.map(kind, function, rows)
+
     def _counted(self, kind: str) -> Callable[[Array], Array] | None:
         if (function := getattr(self.target, kind, None)) is None:
             return None
-
-        def counted(points: Array) -> Array:
-            self._spend(len(points) * getattr(function, "cost", 1))
-            return self.dispatcher.map(kind, function, points)
-
-        return counted
+        return functools.partial(self.map, kind, function)
 
     def log_density(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)
@@ -104,6 +112,9 @@ class Metered:
             return total
         if not len(points):
             return np.empty(0)
+        if points.size > MOST_NUMBERS_AT_ONCE:
+            blocks = spans(len(points), max(1, MOST_NUMBERS_AT_ONCE // self.space.dim))
+            return np.concatenate([self.log_density(points[block]) for block in blocks])
         rows, total = self.model.base(points) if self.model else (points, np.zeros(len(points)))
         if (possible := np.isfinite(total)).all():
             return self._screened(self._evaluate(rows), total, points)
@@ -115,7 +126,7 @@ class Metered:
 
     def _call(self, rows: Array) -> Array:
         self._spend(len(rows))
-        found = np.array(self.dispatcher.map("log_density", self._kernel, rows), dtype=float)
+        found = np.array(self.dispatcher.map("log_density", self.kernel, rows), dtype=float)
         if self.model is None and (found.shape != (len(rows),) or (found == np.inf).any()):
             raise TargetError(
                 f"log_density must give one number below +inf for each of {len(rows)} points, "
@@ -140,7 +151,7 @@ class Metered:
         best = np.sort(np.argsort(-found)[:3])[::-1]
         if calibrate:
             self._spend(len(best))
-            again = self.dispatcher.calibrate(self._kernel, rows[best])
+            again = self.dispatcher.calibrate(self.kernel, rows[best])
         else:
             again = self._call(rows[best])
         first = found[best]
@@ -208,6 +219,8 @@ class Metered:
                 cause = self.model.kernel.failure(self.space.natural(point[None])[0])
             what = f"raised {cause!r}" if cause else "returned NaN"
             message += f"; at {self.space.describe(point)} it {what}"
+        if self._vectorized and (hint := pandas_hint(cause)):
+            raise TargetError(f"{message}.{hint}") from cause
         raise TargetError(
             f"{message}. Check the function, its data and the supports, or give start= values "
             "where the density is positive."

@@ -9,6 +9,7 @@ import numpy as np
 from posteriori._bounds import labels_on_bounds, root_on_bounds
 from posteriori._curvature import Curvature, curvature, find_axes
 from posteriori._errors import BudgetExhausted
+from posteriori._hidden_nan import check_hidden_nan
 from posteriori._metered import Metered
 from posteriori._protocols import Optimizer, Target
 from posteriori._results import Diagnostic, as_diagnostics
@@ -123,6 +124,8 @@ def find_mode(
         diagnostics = (
             Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),
         )
+    if hidden := check_hidden_nan(target, lambda n, rng: mode.point[None]):
+        mode, diagnostics = attrs.evolve(mode, converged=False), (*hidden, *diagnostics)
     held = mode.curvature.held if mode.curvature else np.zeros(space.dim, dtype=bool)
     return attrs.evolve(
         mode,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._derivatives import free_derivatives
+from posteriori._float_errors import tolerant, tolerant_methods
 from posteriori._kernel import Kernel
 from posteriori._space import Space
 from posteriori._supports import Support
@@ -16,6 +17,7 @@ lazy from posteriori._priors import Priors
 Start = Mapping[str, ArrayLike] | ArrayLike | None
 
 
+@tolerant_methods
 class Model:
     """A user's log density or log likelihood, as a Target.
 
@@ -30,9 +32,12 @@ class Model:
         Whether the density is known to have kept its constants.
     batch_size
         The most rows that one call of the kernel may get, or None to go by its memory use.
+    automatic_gradient
+        Whether a library derived the gradient, so that a faulty one is dropped and not refused.
     """
 
     batch_size: int | None = None
+    automatic_gradient = False
 
     def __init__(
         self,
@@ -75,6 +80,7 @@ class Model:
         return self.space.unconstrain(self.priors.from_unit_cube(uniform))
 
 
+@tolerant
 def from_log_density(
     f: Function,
     params: Mapping[str, Support | ArrayLike] | Support,
@@ -105,6 +111,7 @@ def from_log_density(
     return Model(kernel, None, start, gradient, hessian)
 
 
+@tolerant
 def from_likelihood(
     f: Function,
     priors: Mapping[str, Any] | Any,

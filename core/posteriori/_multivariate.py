@@ -9,7 +9,16 @@ from scipy import special
 
 from posteriori._errors import TargetError
 from posteriori._matrix_supports import SLACK, Correlation, Covariance, cholesky, diagonal
-from posteriori._supports import SMALLEST, Circular, Interval, Simplex, Support, ordered, real
+from posteriori._supports import (
+    SMALLEST,
+    Circular,
+    Interval,
+    Simplex,
+    Support,
+    _as_shape,
+    ordered,
+    real,
+)
 from posteriori._types import Array
 from posteriori._univariate import Entrywise, Prior, strata
 
@@ -204,6 +213,7 @@ class Stacked(Joint):
 
     def __init__(self, parts: Sequence[Prior], leading: tuple[int, ...]) -> None:
         self.parts, self.proper = parts, all(part.proper for part in parts)
+        _as_shape((*leading, *parts[0].support.shape))  # This is what refuses a huge one.
         self._repeats = math.prod(leading) // len(parts)
         super().__init__(stacked([part.support for part in parts] * self._repeats, leading))
 

@@ -25,6 +25,7 @@ from posteriori._estimates import (
 )
 from posteriori._expectations import log_mean, mean_and_sd, named_moments, with_derived
 from posteriori._exports import to_arviz
+from posteriori._float_errors import tolerant_methods
 from posteriori._protocols import Target
 from posteriori._quantities import Names, Quantity, Selection
 from posteriori._results import Diagnostic, Estimate, as_diagnostics
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@tolerant_methods
 @attrs.frozen(eq=False, repr=False, slots=False, kw_only=True)
 class Posterior:
     """A posterior as weighted points. Every estimate from it carries its numerical error.
@@ -321,7 +323,7 @@ class Posterior:
 
     def _drawn(self, n: int, rng: np.random.Generator) -> Array:
         """A table of `n` equally weighted points in random order."""
-        n = as_count(n)
+        n = as_count(n, self.names.layout.size)
         sheet = self.fill.for_draws(n, rng) if self.fill else self.sheet
         return sheet.table.take(rng.permutation(sheet.cloud.resample(n, rng)), axis=1)
 
@@ -414,8 +416,11 @@ class Posterior:
         return plot_diagnostics(self)
 
     def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
-        """`n` draws in ArviZ's container, as one chain that shows their true effective size."""
-        return to_arviz(self, as_count(n), np.random.default_rng(rng))
+        """`n` draws for ArviZ, in an order that shows their true effective size.
+
+        They form one chain, unless they came from Markov chains, which are kept apart and thinned.
+        """
+        return to_arviz(self, as_count(n, self.names.layout.size), np.random.default_rng(rng))
 
     def to_pandas(self, n: int = 4000, rng: Seed = None) -> Any:
         """The `draws` as a pandas frame, one column for each entry."""

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 lazy from scipy import stats
 
 from posteriori._errors import TargetError
+from posteriori._float_errors import tolerant
 from posteriori._from_scipy import as_prior, scipy_classes
 from posteriori._hierarchy import Given
 from posteriori._matrix_supports import correlation
@@ -39,6 +40,7 @@ def flat(support: Support | None = None) -> Prior:
     return Flat(support or real())
 
 
+@tolerant
 def iid(distribution: Any, shape: int | Sequence[int], *, ordered: bool = False) -> Prior | Given:
     """Independent draws from one distribution, as one array parameter.
 
@@ -65,6 +67,7 @@ def iid(distribution: Any, shape: int | Sequence[int], *, ordered: bool = False)
     return part.broadcast(sizes) if isinstance(part, Entrywise) else Stacked([part], sizes)
 
 
+@tolerant
 def truncated(
     distribution: Any, lower: ArrayLike | None = None, upper: ArrayLike | None = None
 ) -> Prior:
@@ -88,6 +91,7 @@ def truncated(
     return Truncated(whole, least, most)
 
 
+@tolerant
 def mixture(distributions: Sequence[Any], weights: Sequence[ArrayLike] | None = None) -> Prior:
     """A draw from one of several distributions, chosen in proportion to the weights.
 
@@ -112,6 +116,7 @@ def mixture(distributions: Sequence[Any], weights: Sequence[ArrayLike] | None = 
     return JointMixture(parts, shares)
 
 
+@tolerant
 def lkj(k: int, eta: float = 1.0) -> Prior:
     """A prior for `k` by `k` correlation matrices, proportional to `det ** (eta - 1)`.
 

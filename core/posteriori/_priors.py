@@ -2,7 +2,6 @@
 
 import contextlib
 import graphlib
-import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from posteriori._errors import TargetError
+from posteriori._fixed import is_fixed
 from posteriori._from_scipy import as_prior
 from posteriori._hierarchy import Conditional
 from posteriori._kernel import suggestion
@@ -40,7 +40,7 @@ class Priors:
         self.declared = dict(priors) if isinstance(priors, Mapping) else {"x": priors}
         self._role = role
         self.parts: dict[str, Prior | Conditional] = {}
-        fixed = {name: value for name, value in self.declared.items() if _is_fixed(value)}
+        fixed = {name: value for name, value in self.declared.items() if is_fixed(value)}
         with np.errstate(all="ignore"):
             for name, parents in self._in_order().items():
                 if name not in fixed:
@@ -149,10 +149,12 @@ class Priors:
                     f"There is no parameter {name!r}; the model has {[*declared]}."
                     + suggestion(str(name), declared)
                 )
-            if name in self.parts and not _is_fixed(prior):
+            if name in self.parts and not is_fixed(prior):
                 with self._blaming(name):
                     declared[name] = _in_shape(prior, tuple(self.parts[name].support.shape))
-            elif name in self.parts or not np.array_equal(prior, declared[name]):
+            elif name in self.parts or not (
+                prior is declared[name] or np.array_equal(prior, declared[name])
+            ):
                 raise TargetError(f"Fixing, freeing or moving {name} needs a new fit.")
         new = Priors(declared["x"] if self.space.anonymous else declared, self._role)
         for name, old in self.space.supports.items():
@@ -164,12 +166,6 @@ class Priors:
 
 def _uniform(n: int, dim: int, rng: np.random.Generator) -> Array:
     return np.asarray(np.maximum(rng.random((n, dim)), 2.0**-54))
-
-
-def _is_fixed(prior: Any) -> bool:
-    if isinstance(prior, np.ndarray | np.generic):
-        return bool(prior.dtype != object)
-    return isinstance(prior, numbers.Number)
 
 
 def _in_shape(prior: Any, shape: tuple[int, ...]) -> Any:

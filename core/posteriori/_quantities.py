@@ -1,8 +1,6 @@
 """Evaluating a user's function of the parameters at a cloud's points."""
 
-import copy
 import functools
-import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,8 +9,10 @@ import numpy as np
 
 from posteriori._errors import TargetError
 from posteriori._estimates import has_pole
-from posteriori._kernel import VECTORIZED_RULE, batched, suggestion
+from posteriori._fixed import as_floats, batched, copies
+from posteriori._kernel import VECTORIZED_RULE, suggestion
 from posteriori._sheets import Sheet
+from posteriori._signatures import signature_of
 from posteriori._space import Layout, Space, describe
 from posteriori._supports import Circular
 from posteriori._types import Array, Function
@@ -45,6 +45,8 @@ class Names:
         The rows that their support holds still, such as the diagonal of a correlation matrix.
     poles
         The labels of derived entries that pass through infinity, and so have no moments.
+    unsaved
+        The fixed values that a saved file could not hold.
     """
 
     layout: Layout
@@ -54,6 +56,7 @@ class Names:
     anonymous: bool
     constants: list[int] = attrs.field(factory=list)
     poles: frozenset[str] = frozenset()
+    unsaved: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, space: Space) -> Names:
@@ -76,6 +79,11 @@ class Names:
         return Layout({k: shapes[k] for k in shapes if rows[k].start < self.parameters})
 
     def unknown(self, name: str) -> TargetError:
+        if name in self.unsaved:
+            return TargetError(
+                f"The fixed value {name!r} was not saved, since a file holds only numbers, arrays "
+                "and masks. Give it to the function yourself, as with functools.partial."
+            )
         known = [*self.layout.shapes, *self.fixed]
         return TargetError(
             f"There is no parameter {name!r}; there are {', '.join(known)}."
@@ -126,7 +134,7 @@ class Names:
         known = [*self.layout.shapes, *self.fixed, *extra]
         bound = function.keywords if isinstance(function, functools.partial) else {}
         wanted: dict[str, str] = {}
-        for name, slot in inspect.signature(function).parameters.items():
+        for name, slot in signature_of(function).parameters.items():
             if slot.kind is slot.VAR_KEYWORD:
                 # Derived quantities stay out, so that the arguments suit the model's own function.
                 wanted |= {other: other for other in (*self.fitted.shapes, *self.fixed, *extra)}
@@ -156,7 +164,7 @@ class Names:
         function = _by_keyword(function, wanted)
         with np.errstate(all="ignore"):
             if not vectorized:
-                return _one_by_one(function, columns, copy.deepcopy(fixed) | given, n)
+                return _one_by_one(function, columns, copies(fixed) | given, n)
             parts = []
             for at in range(0, n, CHUNK):
                 size = min(CHUNK, n - at)
@@ -204,7 +212,7 @@ class Names:
         if not isinstance(q, str):
             return self.tabulate(q, sheet, vectorized)
         if q in self.fixed:
-            value = np.asarray(self.fixed[q], dtype=float)
+            value = as_floats(self.fixed[q])
             return np.repeat(value.reshape(-1, 1), len(sheet.points), axis=1), value.shape
         rows, shape = self.rows(q)
         return self.unwrapped(sheet.table, sheet.cloud.weights)[rows], shape
@@ -226,7 +234,7 @@ class Names:
 
 def _by_keyword(function: Function, wanted: Mapping[str, str]) -> Function:
     """The function with its positional-only arguments, such as a ufunc's, taken by keyword."""
-    slots = inspect.signature(function).parameters.values()
+    slots = signature_of(function).parameters.values()
     leading = [s.name for s in slots if s.kind is s.POSITIONAL_ONLY and s.name in wanted]
     if not leading:
         return function
@@ -239,7 +247,7 @@ def _one_by_one(function: Function, columns: dict[str, Array], given: Any, n: in
         for _, *point in zip(range(n), *columns.values(), strict=True):
             result = function(**dict(zip(columns, point, strict=True)), **given)
             # The function may write its next result into the same array.
-            found.append(result.copy() if isinstance(result, np.ndarray) else result)
+            found.append(_unmasked(result) if isinstance(result, np.ndarray) else result)
     except Exception as error:
         error.add_note(f"Raised at {describe({k: v[len(found)] for k, v in columns.items()})}")
         raise
@@ -253,9 +261,14 @@ def _one_by_one(function: Function, columns: dict[str, Array], given: Any, n: in
 
 
 def _together(function: Function, arguments: dict[str, Any], size: int) -> Array:
-    found = np.array(function(**arguments))
+    found = _unmasked(function(**arguments))
     if found.shape[:1] != (size,):
         raise TargetError(
             f"The function returned shape {found.shape} for {size} points. {VECTORIZED_RULE}"
         )
     return found
+
+
+def _unmasked(result: Any) -> Array:
+    """A copy as a bare array. What lies under a mask is no result, so it becomes NaN."""
+    return as_floats(result) if np.ma.is_masked(result) else np.array(result)

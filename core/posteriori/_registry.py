@@ -1,7 +1,6 @@
 """Finding methods by name, among installed plugins and those registered at run time."""
 
 import functools
-import inspect
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ import pluggy
 
 from posteriori._errors import TargetError
 from posteriori._kernel import suggestion
+from posteriori._signatures import signature_of
 
 PROJECT = "posteriori"
 RUN_TIME = "registered at run time"
@@ -148,7 +148,7 @@ def _made(factory: MethodFactory) -> Any:
 
 
 def _check_signature(method: object, kind: Kind) -> None:
-    signature = inspect.signature(getattr(method, kind.verb))
+    signature = signature_of(getattr(method, kind.verb))
     try:
         signature.bind(*kind.positional, **dict.fromkeys(kind.keywords))
     except TypeError as error:

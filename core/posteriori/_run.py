@@ -14,8 +14,9 @@ import numpy as np
 
 from posteriori._checkpoint import NEW_PATH, Checkpoint, CheckpointError
 from posteriori._derivative_check import check_derivatives
-from posteriori._dispatch import BatchFunction, Dispatcher, InProcess
+from posteriori._dispatch import HID_NAN, BatchFunction, Dispatcher, InProcess
 from posteriori._errors import TargetError
+from posteriori._float_errors import tolerant
 from posteriori._identity import describe, difference_in_values, differences_in_description
 from posteriori._interrupt import Interrupted
 from posteriori._journal import Entry, Journal, Replay, generator_from, generator_state
@@ -96,6 +97,7 @@ class Run:
         self._rng = np.random.default_rng(settings.rng)
         self._journal = Journal(generator_state(self._rng))
 
+    @tolerant
     def complete(self, earlier: Journal | None = None) -> Any:
         """Do the job, replaying what the checkpoint or an interrupted run has finished."""
         try:
@@ -119,6 +121,7 @@ class Run:
         again = Run(self._target.target, self._label, self._job, settings)
         return again.complete(None if settings.checkpoint else self._journal)
 
+    @tolerant
     def save(self, path: Path) -> None:
         """Write the finished evaluations to a new checkpoint."""
         journal = self._journal
@@ -153,6 +156,8 @@ class Run:
         if earlier and earlier.entries:
             self._verify(earlier.entries)
             dispatcher.replay = Replay(earlier.entries)
+            if any(entry.kind == HID_NAN for entry in earlier.entries):
+                self._target.kernel.hid_nan = True
         if is_watched() if settings.progress is None else settings.progress:
             delay = 0 if settings.progress else LONG_RUN_SECONDS
             progress = Progress(self._stop, lambda: dispatcher.finished, self._label, delay)
@@ -217,9 +222,8 @@ class Run:
 
     def _functions(self) -> dict[str, BatchFunction]:
         """The costly functions whose results are recorded, by kind."""
-        target, model = self._target.target, self._target.model
-        density: BatchFunction = model.kernel if model else target.log_density
-        found = {"log_density": density}
+        target = self._target.target
+        found: dict[str, BatchFunction] = {"log_density": self._target.kernel}
         for kind in ("gradient", "hessian"):
             if (derivative := getattr(target, kind, None)) is not None:
                 found[kind] = getattr(derivative, "kernel", derivative)

@@ -13,6 +13,8 @@ FILLED_POINTS = 6144
 # A few heavy points in the tails may be drawn twice. Avoiding that takes several times the points.
 REPEATS = 0.004
 MOST_POINTS_PER_DRAW = 8
+# These place a mean to 0.001 sd, and more would cost gigabytes, so further draws repeat.
+MOST_FRESH_POINTS = 2**20
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -93,13 +95,16 @@ class Filling:
         ranked = np.sort(weights)[::-1]
         excess = np.cumsum(ranked) - ranked * np.arange(1, len(ranked) + 1)
         heavy = ranked[np.searchsorted(excess, REPEATS / 2) - 1]
-        return self.make(int(min(1.1 * heavy * FILLED_POINTS, MOST_POINTS_PER_DRAW) * n), rng)
+        per_draw = min(1.1 * heavy * FILLED_POINTS, MOST_POINTS_PER_DRAW)
+        return self.make(int(min(per_draw * n, MOST_FRESH_POINTS)), rng)
 
     def enlarged(self, factor: int) -> Filling:
         """A filling with that many times the points."""
         make = self.make
         assert make is not None
-        return Filling(lambda n, rng: make(factor * n, rng), seed=self._seed)
+        return Filling(
+            lambda n, rng: make(min(factor * n, MOST_FRESH_POINTS), rng), seed=self._seed
+        )
 
     def mapped(self, step: Callable[[Sheet], Sheet], sheet: Sheet | None = None) -> Filling:
         """The filling whose sheets go through `step`, given the present one's result if known."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._errors import TargetError
+from posteriori._fixed import checked
 from posteriori._supports import Support
 from posteriori._types import Array, Values
 
@@ -87,7 +88,7 @@ class Space:
             if is_support(given):
                 self.supports[name] = given
             else:
-                self.fixed[name] = _fixed_value(name, given)
+                self.fixed[name] = checked(name, given)
         self.layout = Layout({name: tuple(s.shape) for name, s in self.supports.items()})
         free = Layout({name: (s.dim,) for name, s in self.supports.items()})
         self.columns, self.dim = free.columns, free.size
@@ -209,14 +210,3 @@ def describe(values: Mapping[str, Any]) -> str:
         else f"{name}={float(value):.9g}"
         for name, value in values.items()
     )
-
-
-def _fixed_value(name: str, given: Any) -> Any:
-    # A tuple is refused because (0, 1) is far more often meant as bounds than as a constant.
-    array = np.asarray(given if not isinstance(given, tuple | list) else None)
-    if array.dtype.kind not in "biuf" or np.isnan(array).any():
-        raise TargetError(
-            f"{name} needs a support, such as po.real() or po.interval(0, 1), or a number or NumPy "
-            f"array that fixes it, but got {given!r}. Priors go to po.from_likelihood."
-        )
-    return array.copy() if array.ndim else given

@@ -1,7 +1,10 @@
 """A Posterior as one `.npz` archive of plain arrays. docs/results.md describes the format."""
 
+import contextlib
 import json
+import math
 import os
+import stat
 import typing
 import uuid
 import zipfile
@@ -11,9 +14,12 @@ from typing import IO, Any
 
 import attrs
 import numpy as np
+from numpy.lib import format as npy
 
 from posteriori._cloud import Cloud, Design
 from posteriori._errors import TargetError
+from posteriori._fixed import is_plain
+from posteriori._float_errors import tolerant
 from posteriori._posterior import Posterior
 from posteriori._prior_records import PriorRecord, with_records
 from posteriori._quantities import Names
@@ -24,6 +30,8 @@ from posteriori._types import Array
 
 FORMAT = "posteriori.Posterior"
 VERSION = 1
+# Files are written uncompressed, and compressing one afterwards gains far less than this factor.
+MOST_EXPANSION = 200
 DESIGNS = {design.__name__: design for design in typing.get_args(Design)}
 
 
@@ -38,7 +46,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     destination = Path(path).expanduser().resolve()
     partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        with _created(partial, in_place_of=destination) as file:
             np.savez(file, format=FORMAT, format_version=VERSION, header=header.encode(), **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -50,6 +58,20 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         partial.unlink(missing_ok=True)
 
 
+def _created(path: Path, in_place_of: Path) -> IO[bytes]:
+    """A new file that nobody can read who could not read the one that it will replace."""
+    if not in_place_of.is_file():
+        return path.open("xb")
+    old = in_place_of.stat()
+    file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    with contextlib.suppress(OSError):  # Some file systems have neither groups nor modes.
+        if path.stat().st_gid != old.st_gid:
+            os.chown(path, -1, old.st_gid)
+        path.chmod(stat.S_IMODE(old.st_mode))
+    return file
+
+
+@tolerant
 def load(path: str | os.PathLike[str]) -> Posterior:
     """Read a Posterior that `Posterior.save` wrote. No code in the file is ever run.
 
@@ -78,6 +100,7 @@ def _read(file: IO[bytes], path: str) -> Posterior:
     with zipfile.ZipFile(file) as archive:
         if "format.npy" not in archive.namelist():
             raise foreign
+        _check_sizes(archive, os.fstat(file.fileno()).st_size)
         # NumPy reads only as far as an array's own header says, which can skip the checksum.
         if (member := archive.testzip()) is not None:
             raise ValueError(f"{member} fails its checksum")
@@ -95,12 +118,34 @@ def _read(file: IO[bytes], path: str) -> Posterior:
         return _posterior(_unpacked(json.loads(arrays["header"].item()), arrays))
 
 
+def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
+    """NumPy allocates what an array's header declares, before it reads any of it."""
+    members = archive.infolist()
+    if (total := sum(member.file_size for member in members)) > MOST_EXPANSION * file_size:
+        raise ValueError(f"it declares {total:,} bytes, and has {file_size:,}")
+    for member in members:
+        with archive.open(member) as stream:
+            short = npy.read_magic(stream) == (1, 0)
+            read_header = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
+            shape, _, dtype = read_header(stream)
+        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
+            raise ValueError(f"{member.filename} declares the shape {shape}, and does not hold it")
+
+
 def _contents(posterior: Posterior) -> dict[str, Any]:
     names, evidence, records = posterior.names, posterior.log_evidence, posterior.prior_records
+    masks = {
+        name: np.ma.getmaskarray(value)
+        for name, value in names.fixed.items()
+        if type(value) is np.ma.MaskedArray and is_plain(value.data)
+    }
+    fixed = {name: value for name, value in names.fixed.items() if is_plain(value) or name in masks}
     return {
         "shapes": names.layout.shapes,
         "parameters": names.parameters,
-        "fixed": names.fixed,
+        "fixed": {name: np.ma.getdata(v) if name in masks else v for name, v in fixed.items()},
+        "masks": masks,
+        "unsaved": [*names.unsaved, *(name for name in names.fixed if name not in fixed)],
         "circles": [[row, *ends] for row, ends in names.circles.items()],
         "anonymous": names.anonymous,
         "constants": names.constants,
@@ -121,14 +166,19 @@ def _contents(posterior: Posterior) -> dict[str, Any]:
 def _posterior(saved: Mapping[str, Any]) -> Posterior:
     circles = {row: (lower, upper) for row, lower, upper in saved["circles"]}
     layout, records = Layout(saved["shapes"]), saved["priors"]
+    masked = {
+        name: np.ma.MaskedArray(saved["fixed"][name], mask)
+        for name, mask in saved.get("masks", {}).items()
+    }
     names = Names(
         layout,
         saved["parameters"],
-        saved["fixed"],
+        saved["fixed"] | masked,
         circles,
         saved["anonymous"],
         list(saved["constants"]),
         frozenset(saved["poles"]),
+        saved.get("unsaved", ()),
     )
     return Posterior(
         **attrs.asdict(_sheet(saved["sheet"], names, bool(records)), recurse=False),

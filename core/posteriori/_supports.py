@@ -15,6 +15,8 @@ from posteriori._types import Array
 
 # Past this, exp overflows in sums. Such points get no density.
 LARGEST_LOG = 700.0
+# Far more than a model may have, but few enough to allocate at once.
+MOST_ENTRIES = 1_000_000
 SMALLEST = float(np.finfo(float).tiny)
 
 
@@ -52,6 +54,11 @@ def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
         raise TargetError(f"A shape is a whole number or a tuple of them, not {shape!r}.") from None
     if min(sizes, default=1) < 1:
         raise TargetError(f"Every axis of a shape needs at least one entry, but got {shape!r}.")
+    if (entries := math.prod(sizes)) > MOST_ENTRIES:
+        raise TargetError(
+            f"The shape {sizes} has {entries:,} entries, and the limit is {MOST_ENTRIES:,}. "
+            "A shape counts parameters, not observations."
+        )
     return sizes
 
 
@@ -68,9 +75,10 @@ class Interval:
     """Entries that each lie between two bounds, either of which may be infinite."""
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike, shape: int | Sequence[int]) -> None:
+        sizes = _as_shape(shape)
         try:
             ends = np.array(lower, dtype=float), np.array(upper, dtype=float)
-            self.shape = _as_shape(shape) or np.broadcast_shapes(ends[0].shape, ends[1].shape)
+            self.shape = sizes or _as_shape(np.broadcast_shapes(ends[0].shape, ends[1].shape))
             self.lower, self.upper = (np.broadcast_to(end, self.shape).ravel() for end in ends)
         except (TypeError, ValueError) as error:
             raise TargetError(

@@ -1,11 +1,16 @@
 """What runs in a worker: a task, with a cache that spares resending the user's function."""
 
+import contextlib
 import copy
+import copyreg
+import importlib
 import os
 import pickle
+import sys
 import threading
 import time
 import traceback
+import types
 import uuid
 from typing import Any
 
@@ -61,6 +66,7 @@ class Outcome:
     thread: int
     results: list[Array] = attrs.field(factory=list)
     seconds: float = 0.0
+    hid_nan: bool = False
     error: Any = None
     traceback: str | None = None
 
@@ -88,6 +94,7 @@ def work(task: Task) -> Outcome:
         if outcome.process != task.sender:
             outcome.traceback = "\n" + "".join(traceback.format_exception(error))
             outcome.error = _portable(error)
+    outcome.hid_nan = getattr(function, "hid_nan", False)
     if task.chunk is None and outcome.results:
         outcome.results = [np.concatenate(outcome.results)]
     return outcome
@@ -121,3 +128,23 @@ def _portable(error: BaseException) -> BaseException | _Rebuilt:
         twin = None
     intact = str(twin) == str(error) and getattr(twin, "__notes__", []) == notes
     return error if intact else _Rebuilt(type(error), str(error), notes)
+
+
+def _reduce_lazy_import(lazy_import: Any) -> tuple[Any, ...]:
+    """Send what an unused `lazy import` among a function's globals stands for."""
+    resolved = lazy_import.resolve()
+    # `lazy import a.b` stands for `a`, and leaves `a.b` to be imported when it is first used.
+    prefix = f"{resolved.__name__}." if isinstance(resolved, types.ModuleType) else ()
+    named = {*sys.lazy_modules, repr(lazy_import).split("'")[1]}
+    return _with_submodules, (resolved, sorted(name for name in named if name.startswith(prefix)))
+
+
+def _with_submodules(resolved: Any, names: list[str]) -> Any:
+    for name in names:
+        with contextlib.suppress(ImportError):  # `lazy from a import f` lists `a.f` too.
+            importlib.import_module(name)
+    return resolved
+
+
+# Every executor's pickler consults this table, and none can pickle a lazy import by itself.
+copyreg.pickle(types.LazyImportType, _reduce_lazy_import)

@@ -1,14 +1,12 @@
 """The one step that judges every Posterior, whichever method made it."""
 
-import os
-import sys
-import warnings
 from collections.abc import Iterable
 
 import attrs
 import numpy as np
 
-from posteriori._errors import ConvergenceWarning
+from posteriori._errors import ConvergenceWarning, warn_user
+from posteriori._hidden_nan import check_hidden_nan
 from posteriori._metered import Metered
 from posteriori._posterior import Posterior
 from posteriori._results import Diagnostic, Estimate
@@ -25,6 +23,9 @@ def judge(posterior: Posterior, target: Metered, stop: Stop) -> Posterior:
     posterior, lost = _with_saturation(posterior, target, stop.tol)
     found = [*_constant(target), *posterior.diagnostics]
     found += [*_faults_in_the_mass(posterior, target), *lost]
+    if not any(diagnostic.improper for diagnostic in found):
+        points, cloud = posterior.points, posterior.cloud
+        found += check_hidden_nan(target, lambda n, rng: points[cloud.resample(n, rng)])
     posterior = attrs.evolve(
         posterior,
         diagnostics=found,
@@ -49,10 +50,7 @@ def held_to(posterior: Posterior, tol: float, *, spent: bool = False) -> Posteri
 def warn(diagnostics: Iterable[Diagnostic]) -> None:
     """One ConvergenceWarning for all doubts, if any, placed at the user's own line."""
     if text := "\n".join(map(str, diagnostics)):
-        level, frame, here = 1, sys._getframe(), os.path.dirname(__file__) + os.sep
-        while frame.f_back and frame.f_code.co_filename.startswith(here):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(f"The result is in doubt.\n{text}", ConvergenceWarning, stacklevel=level)
+        warn_user(f"The result is in doubt.\n{text}", ConvergenceWarning)
 
 
 def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) -> Diagnostic:
@@ -65,7 +63,9 @@ def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) 
         )
     return Diagnostic(
         f"The error of the {name} is {ratio:.3g} times what tol={tol:g} allows.",
-        "Raise max_evaluations or tol." if spent else 'Raise tol, or try method="auto".',
+        "Raise max_evaluations or tol."
+        if spent
+        else "Raise tol: the method has met a limit of its own, as on the points it keeps.",
         code="tolerance",
     )
 

@@ -9,13 +9,14 @@ import traceback
 import uuid
 import warnings
 from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import attrs
 import numpy as np
 
 from posteriori._dispatch import BatchFunction, Finished, call
 from posteriori._errors import TargetError
-from posteriori._kernel import UserFunction
+from posteriori._kernel import Kernel, UserFunction
 from posteriori._local_pool import LocalPool
 from posteriori._tasks import (
     SLICE_SECONDS,
@@ -43,6 +44,11 @@ UNPICKLABLE = (
 DEAD_WORKER = (
     "A worker process died, perhaps for lack of memory or by a crash in compiled code. With "
     "checkpoint= set, running again carries on from the evaluations that were finished."
+)
+UNGUARDED = (
+    "The pool's processes died before any had evaluated a point. They start by running your script "
+    'again, so put the code that makes the pool under `if __name__ == "__main__":`, or use '
+    "workers=N, which needs no such guard. If that is done, the function crashes at once."
 )
 
 
@@ -83,14 +89,37 @@ class Workers:
         for restarts_left in range(RESTARTS, -1, -1):
             try:
                 return self._spread(shipped, rows, chunk, done, waiting)
-            except BrokenExecutor:
-                if not (restarts_left and isinstance(self._executor, LocalPool)):
+            except (BrokenExecutor, ConnectionError, EOFError) as error:
+                if not self._is_breakage(error):
                     raise
+                if not (restarts_left and isinstance(self._executor, LocalPool)):
+                    raise self._broken(error, function, rows) from error
                 self._executor.kill()
                 waiting.extend(self._in_flight.values())
                 shipped.owed = self._width
             finally:
                 self._abandon()
+
+    def _is_breakage(self, error: Exception) -> bool:
+        """Whether the pool has died. A fork server that fails to start only drops its pipe."""
+        return isinstance(error, BrokenExecutor) or self._never_started
+
+    @property
+    def _never_started(self) -> bool:
+        return isinstance(self._executor, ProcessPoolExecutor) and not self._seen
+
+    def _broken(self, error: Exception, function: BatchFunction, rows: Array) -> BrokenExecutor:
+        """The error for a dead pool, with its likely cause."""
+        if self._never_started:
+            return BrokenProcessPool(UNGUARDED)
+        text = DEAD_WORKER
+        if isinstance(self._executor, LocalPool):
+            text += f" The workers were restarted {RESTARTS} times, and died each time."
+        if pending := sorted(row for part in self._in_flight.values() for row in part):
+            first = rows[pending[0]]
+            where = function.where(first) if isinstance(function, UserFunction) else first
+            text += f" {len(pending):,} points were unfinished, the first of them at {where}."
+        return (BrokenProcessPool if isinstance(error, BrokenProcessPool) else BrokenExecutor)(text)
 
     def close(self, *, cleanly: bool) -> None:
         """End the run. A user's executor stays open; our own workers outlive only a clean end."""
@@ -131,6 +160,8 @@ class Workers:
             outcome = _outcome(future)
             part = self._in_flight.pop(future)
             at = part.start
+            if outcome.hid_nan and isinstance(shipped.function, Kernel):
+                shipped.function.hid_nan = True
             for values in outcome.results:
                 done(at, values)
                 if not shipped.compared and outcome.process != process_name():
@@ -193,8 +224,6 @@ def _explain(error: Exception) -> None:
     """Say what an executor's own failure means. Each has its own exceptions for pickling."""
     if re.search("pickl|serializ", "".join(traceback.format_exception(error)), re.IGNORECASE):
         raise TargetError(UNPICKLABLE.format(error=f"{error!s:.200}")) from error
-    if isinstance(error, BrokenExecutor):
-        error.add_note(DEAD_WORKER)
 
 
 def _finite_sample(rows: Array, values: Array, chunk: int | None) -> tuple[Array, Array] | None:

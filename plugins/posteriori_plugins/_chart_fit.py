@@ -24,6 +24,8 @@ FREEDOMS = (3.0, 6.0, 12.0, 25.0, 60.0, 150.0, 1000.0)
 SCORES = np.linspace(-2.4, 2.4, 7)
 MOST_BENDS = 4
 MOST_CLUSTERS = 16
+# In sds. The squares of draws that lie further out would overflow.
+FARTHEST = 1e100
 # What a richer fit must add to the mean log density to be worth its arithmetic.
 WORTHWHILE = 0.03
 
@@ -191,6 +193,7 @@ def _regress(basis: po.Array, columns: po.Array) -> tuple[po.Array, po.Array]:
 def _clustered(train: po.Array, frame: Affine, count: int, rng: np.random.Generator) -> Mix:
     """Up to `count` affine charts, by stochastic expectation-maximisation."""
     white, dim = frame.forward(train[:: max(1, len(train) // 3000)])[0], train.shape[1]
+    white = np.clip(np.nan_to_num(white), -FARTHEST, FARTHEST)
     gaps = np.full((1, len(white)), 1.0)
     for i in range(count):
         odds = np.minimum(gaps.min(0), 9 * dim) + 1e-300

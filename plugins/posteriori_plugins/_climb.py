@@ -53,11 +53,15 @@ class Peak:
         return np.asarray(np.linalg.norm((points - self.gaussian.mean) @ self.whitener, axis=-1))
 
 
-def rises_again(heights: po.Array) -> po.Array:
+def rises_again(target: po.Target, heights: po.Array) -> po.Array:
     """For rows of log densities that lead away from a peak, where they climb out of a valley."""
     lowest = np.minimum.accumulate(heights, axis=-1)
     with np.errstate(invalid="ignore"):
-        return np.asarray(heights - lowest > 0.3 + 1e-6 * np.abs(heights))
+        # A constant added to the density must hide no more than its own rounding.
+        noise = 1e-6 * np.abs(heights[..., :1] - heights) + 8 * po.precision(target) * np.abs(
+            heights
+        )
+        return np.asarray(heights - lowest > 0.3 + noise)
 
 
 def slopes_along(
@@ -284,7 +288,9 @@ def _advance(
     reached, joined = found[rows, best], np.zeros(n, dtype=bool)
     if may_join:
         profile = np.column_stack([heights, found[:, count:], party.values])
-        joined = ~rises_again(profile).any(1) & (heights > np.maximum(party.values, reached) - 0.1)
+        joined = ~rises_again(target, profile).any(1) & (
+            heights > np.maximum(party.values, reached) - 0.1
+        )
         if wary:
             joined &= heights - reached < dim
         # The leader has only itself to join.

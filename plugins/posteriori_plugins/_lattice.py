@@ -146,7 +146,13 @@ class Rule:
         self._totals, self._centre = np.cumsum(self._weights), self._weights @ self._points
 
     def posterior(self) -> po.Posterior:
-        contrasts = np.concatenate([lattice.contrasts for lattice in self.lattices], axis=1)
+        # Only a lattice that meets a wall has rivals for it. In those, the others stay as they are.
+        count = max(len(lattice.contrasts) for lattice in self.lattices)
+        contrasts = np.zeros((count, len(self._logs)))
+        for lattice, (start, end) in zip(
+            self.lattices, itertools.pairwise(self._edges), strict=True
+        ):
+            contrasts[: len(lattice.contrasts), start:end] = lattice.contrasts
         with np.errstate(divide="ignore"):
             rivals = self._logs + np.log1p(contrasts)
         return po.Posterior.from_rule(self.target, self._points, self._logs, rivals, fill=self.fill)

@@ -103,7 +103,7 @@ def look_round(
     along, on_net, extra_values = np.split(found, np.cumsum([len(b) for b in batches[:2]]))
     along = along.reshape(len(ends), -1)
     tops = np.array([peak.log_density for peak in peaks])[nearest, None]
-    risen = rises_again(np.column_stack([tops, along]))[:, 1:]
+    risen = rises_again(target, np.column_stack([tops, along]))[:, 1:]
     rows = np.flatnonzero(risen.any(1))
     best = np.where(risen, along, -np.inf).argmax(1)[rows]
     signs = [(paths[rows, best], along[rows, best])]

@@ -9,6 +9,8 @@ from posteriori_plugins._moves import Particles
 MOST_NUMBERS = 2**23
 # The largest share of a quantity's variance that may lie between whole chains.
 MOST_BETWEEN = 0.18
+# With this many states, an overlap of 4/13 is seen as one above the limit less than once in 1e6.
+SHIFTED_STATES, MOST_OVERLAP = 48, 0.7
 REMEDY = (
     "Raise max_evaluations, give a gradient, or write the model so that its scales depend less "
     "on each other, as in the non-centred form of a hierarchy."
@@ -89,3 +91,32 @@ class Record:
             )
             return [po.Diagnostic(cause, REMEDY, code="not_mixed")]
         return []
+
+
+def confinement(
+    target: po.Target, states: Particles, rng: np.random.Generator, stop: po.Stop
+) -> list[po.Diagnostic]:
+    """A doubt if the states fill a thinner slab than the density does.
+
+    Moves that are scaled to the particles' own spread mix well inside such a slab, and never leave
+    it. But any distribution overlaps itself by at most 4/13 when it is shifted by three of its sds,
+    so a shift that the density hardly notices betrays them.
+    """
+    sds = states.points.std(0) + 1e-300
+    scaled = (states.points - states.points.mean(0)) / sds
+    variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
+    shift = 3 * np.sqrt(max(variances[0], 0)) * axes[:, 0] * sds
+    shifts = np.concatenate([shift[None], 3 * np.diag(sds)])
+    if not (count := min(SHIFTED_STATES, stop.remaining // len(shifts))) >= SHIFTED_STATES / 4:
+        return []
+    before = states.take(rng.integers(len(scaled), size=count))
+    after = target.log_density((before.points + shifts[:, None]).reshape(-1, len(sds)))
+    overlaps = np.exp(np.minimum(after.reshape(-1, count) - before.log_target, 0)).mean(1)
+    if overlaps.max() < MOST_OVERLAP:
+        return []
+    label = target.space.labels[np.abs(shifts[overlaps.argmax()] / sds).argmax()]
+    cause = (
+        f"The particles' moves did not mix: along {label} they stayed within a small part of the "
+        "posterior's width."
+    )
+    return [po.Diagnostic(cause, "Give a wider start, or leave it out.", code="not_mixed")]

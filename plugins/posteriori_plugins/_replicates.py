@@ -23,8 +23,9 @@ REPLICATES = 12
 # In up to six dimensions, and in more, where Sobol points do less for a probability.
 FEWEST_REPLICATES = (8, 10)
 MOST_REPLICATES = 40
-# The most numbers that the points of one result may hold: 1 GB.
-MOST_NUMBERS = 2**27
+# The most numbers that the points of one result may hold. They are held up to six times over, with
+# their natural values and the result before, which makes 1 GB.
+MOST_NUMBERS = 20_000_000
 BITS = 30
 
 
@@ -134,9 +135,15 @@ class Replicates:
     def each(self) -> int:
         return self._unit * self._units
 
-    def flat(self) -> list[po.Array]:
-        """The fields of `Drawn`, then the target's log density, with replicates joined."""
-        return [array.reshape(-1, *array.shape[2:]) for array in self._arrays]
+    @property
+    def room(self) -> int:
+        """How many more points the limit on memory allows."""
+        return MOST_NUMBERS // self.target.space.dim - self.count * self.each
+
+    def flat(self, most: int) -> list[po.Array]:
+        """The fields of `Drawn`, then the target's log density, for about `most` points or all."""
+        count = max(1, most // self.each)
+        return [np.concatenate(array[:count]) for array in self._arrays]
 
     def _evaluate(self, shifts: po.Array, start: int, end: int, axis: int) -> None:
         # A few replicates at a time bound the working memory; the target still gets one batch.
@@ -151,6 +158,7 @@ class Replicates:
         )
         values = self.target.log_density(new[0].reshape(-1, new[0].shape[2]))
         new.append(values.reshape(new[1].shape))
+        drawn.clear()
         if self._arrays:
             new = [np.concatenate(pair, axis) for pair in zip(self._arrays, new, strict=True)]
         self._arrays = new
@@ -176,7 +184,7 @@ class Replicates:
         More points may settle a doubt about the weights, so it grows `patience` times for that.
         """
         fewest = FEWEST_REPLICATES[self.target.space.dim > 6]
-        first = min(max(fewest - self.count, 0), stop.remaining // self.each)
+        first = min(max(fewest - self.count, 0), min(stop.remaining, self.room) // self.each)
         if first or self.count < 2:
             self.add(max(first, 2 - self.count))
         while True:
@@ -185,7 +193,7 @@ class Replicates:
                 if not posterior.check(stop.tol) or (patience := patience - 1) < 0:
                     return posterior
                 shortfall = 1.4
-            room = min(stop.remaining, MOST_NUMBERS // self.target.space.dim - size)
+            room = min(stop.remaining, self.room)
             # Aiming past the goal keeps the run from stopping on a luckily small error.
             wanted = math.ceil(self.count * (1.2 * min(shortfall, 2) ** 2 - 1))
             if size <= room and (wanted > 0.7 * self.count or self.count > MOST_REPLICATES):

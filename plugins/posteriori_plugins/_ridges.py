@@ -12,7 +12,7 @@ ROUNDS = 28
 LEAP, LEAPS = 12.0, 6
 
 
-def _searched(
+def pattern_search(
     target: po.Target,
     point: po.Array,
     value: float,
@@ -55,7 +55,7 @@ def resumed(target: po.Target, peak: Peak) -> list[Peak]:
         return []
     widths = 1 / np.linalg.norm(peak.whitener, axis=1)
     axes = np.diag(np.clip(widths, 1e-6 * np.abs(mean), 1e-3 * np.abs(mean) + 1))[movable]
-    point, value = _searched(target, mean, peak.log_density, axes, 10.0 if peak.neck else 0.2)
+    point, value = pattern_search(target, mean, peak.log_density, axes, 10.0 if peak.neck else 0.2)
     # Down a true neck the density rises too, but only by the log of the lost width.
     if value < peak.log_density + (5 + len(point)) * (10 if peak.neck else 1):
         return []
@@ -89,7 +89,7 @@ def endless_ridge(target: po.Target, peaks: list[Peak]) -> list[po.Diagnostic]:
         point = ahead + leap
         value = po.WithoutJacobian(target).log_density(space.unconstrain(point[None]))[0]
         axes = np.diag(np.maximum(widths, 1e-9 * np.abs(leap)))[moving]
-        point, value = _searched(target, point, value, axes, 0.2, natural=True)
+        point, value = pattern_search(target, point, value, axes, 0.2, natural=True)
         if not value > heights.max() - 2 or np.abs(point - ahead).max() < np.abs(leap).max() / 3:
             return []
         ahead = point

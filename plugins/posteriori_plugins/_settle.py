@@ -68,11 +68,18 @@ def _rescaled(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:
     shapes = [po.Gaussian(mean, size * root) for size in (1, 2, 4)]
     if np.isfinite(sds).all() and sds.all():
         shapes += [po.Gaussian(mean + shift, size * np.diag(sds)) for size in (0.3, 0.6, 1)]
-    z = rng.standard_normal((24, dim))
+    return attrs.evolve(peak, gaussian=best_fitting(target, shapes, rng))
+
+
+def best_fitting(
+    target: po.Target, shapes: list[po.Gaussian], rng: np.random.Generator
+) -> po.Gaussian:
+    """The normal that holds the most mass."""
+    z = rng.standard_normal((24, target.space.dim))
     found = target.log_density(np.concatenate([shape.mean + z @ shape.root.T for shape in shapes]))
     # The variational bound on the mass, by an upper quantile so that walls do not decide it.
     bounds = np.sort(found.reshape(len(shapes), -1))[:, 16] + [shape.log_volume for shape in shapes]
-    return attrs.evolve(peak, gaussian=shapes[int(bounds.argmax())])
+    return shapes[int(bounds.argmax())]
 
 
 def _matched(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak:

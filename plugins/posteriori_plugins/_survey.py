@@ -6,6 +6,7 @@ import numpy as np
 import posteriori as po
 from posteriori_plugins._climb import Peak, climb
 from posteriori_plugins._funnel import bottomless, unpooled_peaks
+from posteriori_plugins._kinks import at_its_kink
 from posteriori_plugins._lookouts import look_round
 from posteriori_plugins._ridges import endless_ridge, resumed
 from posteriori_plugins._scan import remaining, scan
@@ -48,7 +49,10 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     first = np.arange(len(points)) % 3 == 0
     first[3 * int(np.clip(24 // space.dim, 1, 4)) :] = False
     peaks, rugged = climb(target, points[first], values[first], [], wary=False)
-    peaks, spare = _ranked(_unstalled(target, peaks)), np.flatnonzero(~first)[: 24 * rugged : 3]
+    peaks, spare = (
+        _ranked(_unstalled(target, peaks, rng)),
+        np.flatnonzero(~first)[: 24 * rugged : 3],
+    )
     probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(peaks) == 1 else 4
     for _ in range(ROUNDS):
         if flat := flat_ridge(target, peaks[0]):
@@ -73,7 +77,7 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
         starts = np.concatenate([look.points[:count], points[spare]])
         heights = np.append(look.values[:count], values[spare])
         new = climb(target, starts, heights, peaks, wary=rugged)[0] if len(starts) else []
-        spare = spare[:0]
+        new, spare = [at_its_kink(target, peak, rng) for peak in new], spare[:0]
         peaks = _ranked(peaks + new)
         relevant = [peak for peak in new if peak.log_mass > peaks[0].log_mass - RELEVANT]
         # Even a worthless new peak shows a rugged density, which earns one harder look.
@@ -93,10 +97,12 @@ def _survey(target: po.Target, rng: np.random.Generator) -> Survey:
     return Survey(_ranked(settle(target, peaks[:MOST_PEAKS], rng)), tuple(diagnostics))
 
 
-def _unstalled(target: po.Target, peaks: list[Peak]) -> list[Peak]:
+def _unstalled(target: po.Target, peaks: list[Peak], rng: np.random.Generator) -> list[Peak]:
+    peaks = [at_its_kink(target, peak, rng) for peak in peaks]
     for _ in range(ROUNDS):
         if not (higher := resumed(target, max(peaks, key=lambda peak: peak.log_density))):
             break
+        higher = [at_its_kink(target, peak, rng) for peak in higher]
         peaks = higher + [peak for peak in peaks if peak.regular]
     for _ in range(ROUNDS):
         if not (heavier := unpooled_peaks(target, _ranked(peaks)[0])):

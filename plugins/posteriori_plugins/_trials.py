@@ -14,6 +14,8 @@ from posteriori_plugins._settle import softmax
 from posteriori_plugins._warp_fit import Evidence
 
 POINTS_PER_DIM, TRAINING_POINTS = 220, (1500, 7000)
+# Numbers in the points by which a proposal is judged. Every trial keeps its own.
+MOST_JUDGED = 2**21
 NOTHING = np.empty(0)
 # A trial that finds this much less log mass than an earlier one has strayed.
 LOST_EVIDENCE = 10.0
@@ -55,9 +57,9 @@ class Trial:
 
     @classmethod
     def of(cls, space: po.Space, blend: Blend, run: Replicates) -> Trial:
-        points, log_proposal, log_guess, values = run.flat()
+        points, log_proposal, log_guess, values = fields = run.flat(MOST_JUDGED // space.dim)
         if not (usable := np.isfinite(log_proposal) & np.isfinite(points).all(1)).all():
-            points, log_proposal, log_guess, values = (part[usable] for part in run.flat())
+            points, log_proposal, log_guess, values = (part[usable] for part in fields)
         log_weights, log_ideal = values - log_proposal, log_guess - log_proposal
         trial = cls(blend, points, values, log_proposal, log_ideal)
         if log_weights.max(initial=-np.inf) == -np.inf:

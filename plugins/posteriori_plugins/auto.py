@@ -14,6 +14,8 @@ from posteriori_plugins.tempering import MAX_DIM, Tempering
 
 # Weights that vary more than this come from a proposal that may miss whole regions unseen.
 TRUSTED_MISFIT = 3.0
+# Weights that vary less than this leave little for a better proposal to gain.
+CLOSE_MISFIT = 0.1
 # With fewer evaluations than this left, another round could not be judged.
 FEWEST_FOR_A_ROUND = 3500
 
@@ -77,16 +79,22 @@ def _importance(learner: Learner, stop: po.Stop) -> po.Posterior:
             if run.each * REPLICATES > 1.3 * needed and size * REPLICATES < stop.remaining / 2:
                 run = Replicates(learner.target, blend_source(trial.blend, size), learner.rng)
             allowed = 8 * needed + 3e5 if last else 2 * needed + learner.spent
+            # The heavy-tailed copies leave an error even where the fit is exact.
+            allowed = max(allowed, CLOSE_MISFIT / 2 / stop.tol**2)
             posterior = run.finish(stop.within(allowed), patience=2 * last)
             met = stop.met_by(posterior)
             if (met and len(learner.trials) == 1) or (not met and stop.remaining < 2 * least):
                 return posterior
             learner.record(run, replacing=True)
+            # A close fit whose points fill the memory cannot be bettered by another round.
+            if not met and run.room < run.each and learner.trials[-1].misfit < CLOSE_MISFIT:
+                return posterior
             # The pilot has passed already, so these points must clearly contradict it.
             if met and learner.sees_the_tails((1 if last else 1.5) * stop.tol):
                 return posterior
         if last or stop.remaining < FEWEST_FOR_A_ROUND:
-            return run.posterior().annotated(diagnostics=[poor_fit(trial)])
+            fits = trial.misfit < TRUSTED_MISFIT and learner.sees_the_tails(stop.tol)
+            return run.posterior().annotated(diagnostics=[] if fits else [poor_fit(trial)])
         learner.improve(misfit=min(least * stop.tol**2 / 2, 0.15))
 
 

@@ -21,7 +21,7 @@ from posteriori_plugins._pilot import (
     surveyed_start,
     walk,
 )
-from posteriori_plugins._record import Record
+from posteriori_plugins._record import Record, confinement
 from posteriori_plugins._survey import survey
 
 MAX_DIM = 500
@@ -197,6 +197,7 @@ def _run(
         spent = stop.remaining < moves.dearest * count + 400
         done = stop.met_by(posterior) or (faulty and evidence.error <= stop.tol)
         if spent or (not doubts and (done or record.exhausted)):
+            doubts += confinement(path.target, kept, rng, stop)
             doubts += _disagreement(evidence, log_evidence, stop.tol)
             return posterior.annotated(diagnostics=doubts)
         growth = np.clip(1.15 * min(shortfall, 10) ** 2, 1.6 if doubts else 1.25, 4)

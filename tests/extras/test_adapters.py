@@ -11,6 +11,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pymc as pm
+import pymc.dims
+import pytensor
 import pytest
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
@@ -203,6 +205,10 @@ PRIORS_ALONE = {
     "pymc normal": lambda: pymc_of(lambda: pm.MvNormal("x", np.zeros(2), [[1, 0.5], [0.5, 1]])),
     "pymc ordered": pymc_sorted(pm.Normal, mu=np.zeros(3)),
     "pymc positive ordered": pymc_sorted(pm.LogNormal, shape=2),
+    "pymc lkj": lambda: pymc_of(lambda: pm.LKJCorr("x", n=3, eta=2)),
+    "pymc lkj covariance": lambda: pymc_of(
+        lambda: pm.LKJCholeskyCov("x", n=2, eta=2, sd_dist=pm.Gamma.dist(3, 3))
+    ),
     "pymc zero sum": lambda: pymc_of(lambda: pm.ZeroSumNormal("x", shape=3)),
     "pymc moving bound": lambda: pymc_of(lambda: pm.Uniform("x", 0, pm.Gamma("top", 3, 2))),
 }
@@ -213,19 +219,6 @@ def test_a_prior_alone_has_an_evidence_of_one(kind):
     target = PRIORS_ALONE[kind]()
     assert target.proper
     assert integrates_to_one(target)
-    assert_gradient_is_exact(target)
-
-
-@pytest.mark.parametrize(
-    "declare",
-    [
-        lambda: pm.LKJCorr("x", n=3, eta=2),
-        lambda: pm.LKJCholeskyCov("x", n=2, eta=2, sd_dist=pm.Gamma.dist(3, 3)),
-    ],
-)
-def test_an_lkj_prior_gives_evidence_only_where_pymc_normalises_it(declare):
-    target = pymc_of(declare)
-    assert target.proper == integrates_to_one(target)
     assert_gradient_is_exact(target)
 
 
@@ -276,3 +269,64 @@ def test_a_covariance_model_has_one_posterior_in_both_libraries():
     first = po.infer(from_numpyro(in_numpyro), rng=0).mean(lambda sd, factor: sd[1] * factor[1])
     second = po.infer(pymc_of(in_pymc), rng=0).mean(lambda packed: packed[1:])
     assert (np.abs(first.value - second.value) < 4 * np.hypot(first.error, second.error)).all()
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+@pytest.mark.parametrize("jitted", [True, False])
+def test_float32_traces_of_the_same_array_neither_round_ours_nor_break(ours_first, jitted):
+    dates = 2459000.5 + np.random.default_rng(0).normal(size=20) / 100
+
+    def log_density(x):
+        return -jnp.sum((jnp.asarray(dates) - 2459000.5 - x) ** 2) / 2e-4 + 0 * (dates * x).sum()
+
+    theirs = jax.jit(log_density)
+    if not ours_first:
+        theirs(0.0)
+    target = from_jax(theirs if jitted else log_density, po.real())
+    found = po.infer(target, rng=0).mean("x")
+    assert found.value == pytest.approx(dates.mean() - 2459000.5, abs=1e-5)
+    assert theirs(0.0).dtype == np.float32
+
+
+def cube_root_by_iteration(x):
+    return jax.lax.while_loop(
+        lambda r: abs(r**3 + r - x) > 1e-12 * (1 + abs(x)),
+        lambda r: r - (r**3 + r - x) / (3 * r * r + 1),
+        jnp.cbrt(x),
+    )
+
+
+def black_box_in_pymc():
+    square = pytensor.compile.ops.wrap_py([pytensor.tensor.dscalar], [pytensor.tensor.dscalar])(
+        lambda x: np.asarray(-x * x / 2)
+    )
+    pm.Potential("box", square(pm.Flat("x")))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: from_jax(
+            lambda x: -(((r := cube_root_by_iteration(x)) ** 3 + r) ** 2) / 2, po.real()
+        ),
+        # The branch that is not taken makes the gradient NaN.
+        lambda: from_jax(lambda x: -x * x / 2 - jnp.where(x < 99, 0, jnp.sqrt(x - 99)), po.real()),
+        lambda: pymc_of(black_box_in_pymc),
+    ],
+)
+def test_a_model_without_a_usable_gradient_is_fitted(make):
+    post = po.infer(make(), rng=0)
+    assert post.converged
+    assert post.sd("x").value == pytest.approx(1, abs=0.002)
+
+
+def test_a_pymc_model_with_named_dimensions():
+    with pm.Model(coords={"g": ["a", "b", "c"]}) as model:
+        mu = pymc.dims.Normal("mu", dims="g")
+        pymc.dims.Normal("y", mu, observed=pymc.dims.as_xtensor(Y[:3], dims=("g",)))
+    assert_gradient_is_exact(target := from_pymc(model))
+    post = po.infer(target, rng=0)
+    np.testing.assert_allclose(post.mean("mu").value, Y[:3] / 2, atol=0.02)
+    assert post.log_evidence.value == pytest.approx(
+        stats.norm.logpdf(Y[:3], 0, 2**0.5).sum(), abs=0.02
+    )

@@ -54,3 +54,26 @@ def test_particles_that_are_copies_show():
 def test_a_name_that_arviz_keeps_for_itself():
     with pytest.raises(po.TargetError, match="'draw'"):
         po.infer(TARGET, rng=1).derive(draw=lambda x: x).to_arviz()
+
+
+def test_awkward_names_all_arrive():
+    post = po.infer(TARGET, rng=1).derive(
+        {"a/b": lambda x: x[0], "a_b": lambda x: x[1], "x_dim_0": lambda x: 2 * x[0]}
+    )
+    found = post.to_arviz(rng=1).posterior
+    assert set(found.data_vars) == {"x", "a_b_", "a_b", "x_dim_0"}
+    assert found["a_b_"].attrs["long_name"] == "a/b"
+    np.testing.assert_array_equal(found["x_dim_0"], 2 * found["a_b_"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("steps", "chains", "kept"), [(3000, 4, 1000), (50, 3, 50), (40, 200, 20)])
+def test_real_chains_stay_apart(steps, chains, kept):
+    points = np.random.default_rng(0).normal(size=(steps, chains, 2))
+    points[:, 0, 0] += 30
+    data = po.Posterior.from_chains(TARGET, points).to_arviz()
+    assert data.posterior["x"].shape == (chains, kept, 2)
+    assert (data.posterior["x"].values[0, :, 0] > 20).all()
+    stuck, mixed = az.rhat(data, method="identity")["x"].values
+    assert stuck > 2
+    assert mixed < 1.03

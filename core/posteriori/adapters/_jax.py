@@ -1,7 +1,9 @@
 """A log density written in JAX."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,44 @@ LARGEST_BATCH = 256
 CACHE_ENTRIES = 2**18
 
 
+_ONE_TRACE_AT_A_TIME = threading.RLock()
+
+
+@contextlib.contextmanager
+def _arrays_seen_afresh() -> Iterator[None]:
+    """Have JAX take each NumPy array through a view of our own, for as long as a trace lasts.
+
+    While any trace holds an array, JAX remembers its dtype there by the array's identity, whatever
+    `enable_x64` says. So the user's float32 traces would round our data, and ours would break
+    theirs. The arrays may be anywhere that a function can reach, and JAX has no public hook.
+    """
+    from jax._src import dtypes
+
+    views: dict[int, tuple[Any, Any]] = {}
+
+    def through_a_view(value: Any) -> Any:
+        if type(value) is np.ndarray:
+            value = views.setdefault(id(value), (value, value.view()))[1]
+        return canonical(value)
+
+    with _ONE_TRACE_AT_A_TIME:
+        canonical, dtypes.canonicalize_value = dtypes.canonicalize_value, through_a_view
+        try:
+            yield
+        finally:
+            dtypes.canonicalize_value = canonical
+
+
+def isolated(function: Function) -> Function:
+    """The function, to be traced apart from the user's own traces of the same arrays."""
+
+    def traced(argument: Any) -> Any:
+        with _arrays_seen_afresh():
+            return function(argument)
+
+    return traced
+
+
 class Batched:
     """A JAX function of one point, over NumPy batches in float64.
 
@@ -29,7 +69,7 @@ class Batched:
     def __init__(self, function: Function, size: int = LARGEST_BATCH) -> None:
         import jax
 
-        self._compiled, self.size = jax.jit(jax.vmap(function)), size
+        self._compiled, self.size = jax.jit(jax.vmap(isolated(function))), size
 
     def __call__(self, batch: Any) -> Any:
         import jax
@@ -50,19 +90,27 @@ class Batched:
 class JaxModel(Model):
     """A target from a JAX function of a dict of natural values, at one point."""
 
+    automatic_gradient = True
+
     def __init__(self, log_density: Function, space: Space, start: Start = None) -> None:
         import jax
 
         # Compiling it here lets the size, the density and the gradient share one trace.
-        single = jax.jit(log_density)
+        single, origin = jax.jit(isolated(log_density)), space.constrain(np.zeros(space.dim))
+        functions = [single, jax.jit(jax.grad(single))]
         with jax.enable_x64(True):
-            traced = single.trace(space.constrain(np.zeros(space.dim))).jaxpr
+            traced = single.trace(origin).jaxpr
+            try:
+                functions[1].trace(origin)
+            except ValueError, TypeError, NotImplementedError:
+                functions.pop()  # A while loop or a callback has no gradient in reverse mode.
         made = [variable for equation in traced.eqns for variable in equation.outvars]
         shapes = [np.shape(c) for c in traced.consts] + [getattr(v.aval, "shape", ()) for v in made]
         widest = max(map(math.prod, shapes), default=1)
         size = int(np.clip(CACHE_ENTRIES // max(widest, 1), 1, LARGEST_BATCH))
-        self._batched = Batched(single, size), Batched(jax.grad(single), size)
-        density, gradient = (_as_declared(batched, space) for batched in self._batched)
+        self._batched = [Batched(function, size) for function in functions]
+        density, *gradients = (_as_declared(batched, space) for batched in self._batched)
+        gradient = gradients[0] if gradients else None
         super().__init__(Kernel(density, space, True, "log density"), None, start, gradient, None)
 
     @property

@@ -14,7 +14,8 @@ from posteriori._space import Space
 from posteriori._supports import Support, circular, ordered, simplex
 from posteriori._types import Array, Function
 from posteriori.adapters._jax import Batched, JaxModel
-from posteriori.adapters._shared import Transformed, open_ended, refuse_discrete
+from posteriori.adapters._numpyro_priors import atom_in, is_normalised, keeps_its_constants
+from posteriori.adapters._shared import Transformed, open_ended, refuse_atom, refuse_discrete
 
 # Free values for all latent variables at once. A bound that differs between them moves.
 TRIALS = np.array([0.3, -1.5, 2.0, np.nan])
@@ -24,8 +25,8 @@ def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
     """A target from a NumPyro model and the arguments to call it with.
 
     The parameters are its latent sample sites, under their names and constraints. The density
-    keeps its constants, so the evidence is the model's; with an improper or masked prior there
-    is none. Set the target's `batch_size` to bound its memory.
+    keeps its constants, so the evidence is the model's; with a prior that is not known to be
+    normalised there is none. Set the target's `batch_size` to bound its memory.
     """
     numpyro = import_extra("numpyro", "numpyro")
     import jax
@@ -57,9 +58,9 @@ def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
         return jax.numpy.where(total == np.inf, np.nan, total)
 
     target = JaxModel(joint, space)
-    target.proper = all(_is_proper(site) for site in latent.values())
-    factors = any(isinstance(s.get("fn"), numpyro.distributions.Unit) for s in sites.values())
-    target.normalised = target.proper and not factors
+    target.proper = all(is_normalised(s["fn"]) and s["scale"] is None for s in latent.values())
+    terms = [site["fn"] for site in sites.values() if site["type"] == "sample"]
+    target.normalised = target.proper and all(map(keeps_its_constants, terms))
     return target
 
 
@@ -84,6 +85,8 @@ def _placed(free: Any, site: Mapping[str, Any]) -> Any:
             "use MixtureSameFamily, or add the logsumexp over its values with numpyro.factor. "
             "If it is observed, pass its data to from_numpyro",
         )
+    if kind := atom_in(site["fn"]):
+        refuse_atom(site["name"], kind)
     try:
         transform = biject_to(site["fn"].support)
     except NotImplementedError as error:
@@ -139,14 +142,3 @@ def _support(site: Mapping[str, Any], lower: Array, upper: Array) -> Support:
         Batched(lambda value: transform.inv(value)),
         Batched(lambda free: transform.log_abs_det_jacobian(free, transform(free)).sum()),
     )
-
-
-def _is_proper(site: Mapping[str, Any]) -> bool:
-    from numpyro.distributions import ImproperUniform, MaskedDistribution
-
-    distribution = site["fn"]
-    while not isinstance(distribution, ImproperUniform | MaskedDistribution):
-        if not hasattr(distribution, "base_dist"):
-            return site["scale"] is None
-        distribution = distribution.base_dist
-    return False

@@ -11,8 +11,9 @@ from posteriori._errors import TargetError, import_extra
 from posteriori._model import Model, from_log_density
 from posteriori._multivariate import repeated
 from posteriori._supports import Support, circular, interval, ordered, positive, real, simplex
-from posteriori._types import Array
-from posteriori.adapters._shared import Transformed, open_ended, refuse_discrete
+from posteriori._types import Array, Function
+from posteriori.adapters._pymc_priors import Law, default_transform, laws
+from posteriori.adapters._shared import Transformed, open_ended, refuse_atom, refuse_discrete
 
 # A PyTensor function keeps its working arrays between calls, so threads must take turns.
 _ONE_AT_A_TIME = threading.Lock()
@@ -37,7 +38,7 @@ class Batched:
             one: batch.astype(one.dtype) for one, batch in zip(self.inputs, batches, strict=True)
         }
         # Shapes must be constants first, or each point of the batch would get shapes of its own.
-        copies = pytensor.graph.clone_replace(self.outputs)
+        copies = _lowered(self.outputs)
         outputs = vectorize_graph(rewrite_graph(copies, ("ShapeOpt", "canonicalize")), swaps)
         # An output that is the same at every point gets no batch axis of its own.
         outputs = [
@@ -58,8 +59,8 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
     """A target from a PyMC model, by default that of the enclosing `with` block.
 
     The parameters are its free variables, under their names and constraints. The density keeps
-    its constants, so the evidence is the model's. There is none with a flat prior, or where a
-    transform cuts off a share of a prior that cannot be known.
+    its constants, so the evidence is the model's. There is none with a prior that is not known
+    to be normalised, or where a transform cuts off a share of one that cannot be known.
 
     Parameters
     ----------
@@ -83,21 +84,58 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
         raise TargetError(
             "The model has a minibatch, so its density is random. Give it all the data."
         )
+    law_of = laws(model)
+    for variable in model.free_RVs:
+        if kind := law_of[variable].atom:
+            refuse_atom(variable.name, kind)
     shapes = {name: tuple(map(int, shape)) for name, shape in model.eval_rv_shapes().items()}
     supports = {v.name: _support(model, v, shapes, mode) for v in model.free_RVs}
-    log_shares = [_log_share(model, v, shapes[v.name]) for v in model.free_RVs]
+    log_shares = [_log_share(model, v, law_of[v], shapes[v.name]) for v in model.free_RVs]
     values, joint = _joint(model, shapes, -float(np.nansum(log_shares)))
     names, density = list(supports), Batched(values, [joint], mode)
-    slopes = Batched(values, pytensor.grad(joint, values, disconnected_inputs="ignore"), mode)
     target = from_log_density(
         lambda **named: density(*(named[name] for name in names))[0],
         supports,
         vectorized=True,
-        gradient=lambda **named: dict(zip(names, slopes(*(named[n] for n in names)), strict=True)),
+        gradient=_gradient(values, joint, mode),
     )
-    target.proper = not np.isnan(log_shares).any()
-    target.normalised = target.proper and not model.potentials
+    target.automatic_gradient = True
+    lacking = any(law.lacks_constants for law in law_of.values())
+    target.proper = not (np.isnan(log_shares).any() or lacking)
+    own = not model.potentials and all(law.is_pymcs_own for law in law_of.values())
+    target.normalised = target.proper and own
     return target
+
+
+def _gradient(values: list[Any], joint: Any, mode: Any) -> Function | None:
+    """The gradient by name, unless an operation, such as a wrapped Python function, has none."""
+    import pytensor
+
+    try:
+        graphs = pytensor.grad(joint, values, disconnected_inputs="ignore")
+    except NotImplementedError, pytensor.gradient.NullTypeGradError:
+        return None
+    names, slopes = [value.name for value in values], Batched(values, graphs, mode)
+    return lambda **named: dict(zip(names, slopes(*(named[n] for n in names)), strict=True))
+
+
+def _lowered(graphs: Sequence[Any]) -> list[Any]:
+    """Copies of graphs, with operations on named dimensions turned into those on plain tensors."""
+    from pytensor.graph import clone_replace, rewrite_graph
+
+    plain = [graph.values if _dims(graph) is not None else graph for graph in graphs]
+    return list(rewrite_graph(clone_replace(plain), include=("lower_xtensor",)))
+
+
+def _dims(variable: Any) -> tuple[str, ...] | None:
+    """The names of a variable's dimensions, if it is from `pymc.dims`."""
+    return getattr(variable.type, "dims", None)
+
+
+def _with_dims(tensor: Any, dims: tuple[str, ...] | None) -> Any:
+    from pytensor.xtensor import as_xtensor
+
+    return tensor if dims is None else as_xtensor(tensor, dims=dims)
 
 
 def _joint(
@@ -108,16 +146,19 @@ def _joint(
     from pymc.logprob.basic import transformed_conditional_logp
     from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
     from pymc.pytensorf import rewrite_pregrad
-    from pytensor.graph import rewrite_graph
+    from pytensor.graph import ancestors, rewrite_graph
     from pytensor.graph.rewriting.basic import in2out
 
     natural = {v: pt.tensor(v.name, shape=shapes[v.name], dtype=v.dtype) for v in model.free_RVs}
-    known = model.rvs_to_values | natural
+    known = model.rvs_to_values | {v: _with_dims(value, _dims(v)) for v, value in natural.items()}
     terms = transformed_conditional_logp(
         model.basic_RVs, rvs_to_values=known, rvs_to_transforms={}, jacobian=False
     )
     terms += replace_rvs_by_values(model.potentials, rvs_to_values=known)
-    joint = pt.add(*(term.sum() for term in terms), np.float64(constant))
+    sums = [term.sum() for term in terms]
+    if any(_dims(variable) is not None for variable in ancestors(sums)):
+        sums = _lowered(sums)
+    joint = pt.add(*sums, np.float64(constant))
     # Left as an assertion, one invalid point would fail its whole batch.
     switches = in2out(local_check_parameter_to_ninf_switch)
     joint = rewrite_graph(joint, include=(), custom_rewrite=switches)
@@ -142,19 +183,10 @@ def _constant(model: Any, graph: Any) -> Array:
     return np.asarray(graph.eval(mode="FAST_COMPILE"), dtype=float)
 
 
-def _default_transform(variable: Any) -> Any:
-    from pymc.distributions.transforms import _default_transform as default
-
-    return default(variable.owner.op, variable)
-
-
 def _support(model: Any, variable: Any, shapes: dict[str, tuple[int, ...]], mode: Any) -> Support:
-    import pytensor.tensor as pt
-    from pymc.pytensorf import rewrite_pregrad
-
-    shape, inputs = shapes[variable.name], variable.owner.inputs
     # Switching a transform off does not widen the distribution.
-    transform = model.rvs_to_transforms[variable] or _default_transform(variable)
+    transform = model.rvs_to_transforms[variable] or default_transform(variable)
+    shape, dims = shapes[variable.name], _dims(variable)
     match None if transform is None else transform.name:
         case None:
             return real(shape)
@@ -164,57 +196,73 @@ def _support(model: Any, variable: Any, shapes: dict[str, tuple[int, ...]], mode
             return interval(0, 1, shape)
         case "circular":
             return circular(-math.pi, math.pi, shape)
-        case "simplex" | "sumto1":
+        case "simplex" | "sumto1" if dims is None or transform.core_dim == dims[-1]:
             return repeated(simplex(shape[-1]), shape[:-1])
         case "ordered" if transform.ascending:
             return repeated(ordered(shape[-1], 0 if transform.positive else -math.inf), shape[:-1])
         case "interval":
-            ends = (np.nan if end is None else end for end in transform.args_fn(*inputs))
-            return open_ended(_constant(model, next(ends)), _constant(model, next(ends)), shape)
+            return open_ended(*_ends(model, variable, transform), shape)
+    return _transformed(model, variable, transform, shape, mode)
+
+
+def _ends(model: Any, variable: Any, transform: Any) -> tuple[Array, Array]:
+    """An interval transform's bounds, with NaN for one that is absent or moves."""
+    if (dims := _dims(variable)) is None:
+        ends = transform.args_fn(*variable.owner.inputs)
+    else:
+        ends = [
+            end.values.dimshuffle([end.dims.index(d) if d in end.dims else "x" for d in dims])
+            for end in (transform.lower, transform.upper)
+        ]
+    lower, upper = (_constant(model, np.nan if end is None else end) for end in ends)
+    return lower, upper
+
+
+def _transformed(
+    model: Any, variable: Any, transform: Any, shape: tuple[int, ...], mode: Any
+) -> Transformed:
+    import pytensor.tensor as pt
+    from pymc.pytensorf import rewrite_pregrad
+
+    inputs, dims = variable.owner.inputs, _dims(variable)
     value = pt.tensor(shape=shape, dtype=variable.dtype)
-    inverse = transform.forward(value, *inputs)
+    inverse = transform.forward(_with_dims(value, dims), *inputs)
     if _depends_on_others(model, [inverse]):
         raise TargetError(
             f"The {transform.name} transform of {variable.name} depends on other variables. "
             "Give it fixed bounds, and scale it afterwards."
         )
-    invert = Batched([value], [inverse], mode)
-    free_shape = tuple(
-        map(
-            int,
-            inverse.shape.eval(
-                {value: np.ones(shape, value.dtype)}, mode="FAST_COMPILE", on_unused_input="ignore"
-            ),
-        )
-    )
-    free = pt.tensor(shape=free_shape, dtype=variable.dtype)
-    forward = Batched([free], [rewrite_pregrad(transform.backward(free, *inputs))], mode)
-    volume = Batched([free], [rewrite_pregrad(transform.log_jac_det(free, *inputs).sum())], mode)
+    invert, ones = Batched([value], [inverse], mode), {value: np.ones(shape, value.dtype)}
+    sizes = _lowered([inverse])[0].shape.eval(ones, mode="FAST_COMPILE", on_unused_input="ignore")
+    free = pt.tensor(shape=tuple(map(int, sizes)), dtype=variable.dtype)
+    natural = transform.backward(named := _with_dims(free, _dims(inverse)), *inputs)
+    graphs = [
+        natural if dims is None else natural.transpose(*dims),
+        transform.log_jac_det(named, *inputs).sum(),
+    ]
+    forward, volume = (Batched([free], [rewrite_pregrad(g)], mode) for g in _lowered(graphs))
     return Transformed(
         transform.name,
         shape,
-        free_shape,
+        free.type.shape,
         lambda batch: forward(batch)[0],
         lambda batch: invert(batch)[0],
         lambda batch: volume(batch)[0],
     )
 
 
-def _log_share(model: Any, variable: Any, shape: tuple[int, ...]) -> float:
+def _log_share(model: Any, variable: Any, law: Law, shape: tuple[int, ...]) -> float:
     """The log of the prior's mass within its transform's range, or NaN if that is not known.
 
     PyMC does not renormalise a prior that a transform has cut.
     """
-    import pymc
-    from pymc.distributions.continuous import FlatRV, HalfFlatRV
-
     op, transform = variable.owner.op, model.rvs_to_transforms[variable]
-    if isinstance(op, FlatRV | HalfFlatRV):
+    if not law.is_normalised:
         return math.nan
-    if "LKJ" in type(op).__name__ and pymc.__version__.startswith("5."):
-        return math.nan  # These densities do not integrate to one before PyMC 6.
+    if _dims(variable) is not None:
+        return 0.0 if transform is None or _is_default(model, variable, law) else math.nan
     added = [step for step in getattr(transform, "transform_list", [transform]) if step is not None]
-    if added and _is_same(added[0], _default_transform(variable)):
+    if added and _is_same(added[0], default_transform(variable)):
         added = added[1:]
     if not added:
         return 0.0
@@ -227,6 +275,18 @@ def _log_share(model: Any, variable: Any, shape: tuple[int, ...]) -> float:
                 return math.nan
     # The entries are exchangeable, so each of their orders has the same mass.
     return -math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1)
+
+
+def _is_default(model: Any, variable: Any, law: Law) -> bool:
+    """Whether a variable of `pymc.dims` has the transform that its plain twin would have."""
+    transform = model.rvs_to_transforms[variable]
+    twin = next(step for step in law.steps if type(step.owner.op).__name__.endswith("RV"))
+    if (default := default_transform(twin)) is None or default.name != transform.name:
+        return False
+    if transform.name != "interval":
+        return True
+    pairs = zip(_ends(model, variable, transform), _ends(model, twin, default), strict=True)
+    return all({*a[np.isfinite(a)]} == {*b[np.isfinite(b)]} for a, b in pairs)
 
 
 def _is_same(transform: Any, default: Any) -> bool:

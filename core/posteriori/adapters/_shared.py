@@ -66,3 +66,12 @@ def refuse_discrete(name: str, advice: str) -> NoReturn:
         f"The latent variable {name} is discrete, and parameters must be continuous. "
         f"Sum it out: {advice}."
     )
+
+
+def refuse_atom(name: str, kind: str) -> NoReturn:
+    """Say that a latent variable has a point mass, which no density over the line can hold."""
+    raise TargetError(
+        f"The latent variable {name} has a point mass (from {kind}), and parameters must be "
+        "continuous. If it stands for missing rows, leave those rows out. Otherwise make the "
+        "continuous part the parameter, and sum the likelihood over it and the point."
+    )
