@@ -43,7 +43,9 @@ def held_to(posterior: Posterior, tol: float, *, spent: bool = False) -> Posteri
         found += [d for d in posterior.check(tol) if d.code not in known]
     ratio, name = posterior.shortfall(tol)
     if ratio > 1 and not any(diagnostic.fault == "model" for diagnostic in found):
-        found.append(_inaccurate(ratio, name, tol, posterior.cloud.noise, spent))
+        doubt = _inaccurate(ratio, name, tol, posterior.cloud.noise, spent)
+        # Rounding that coarse explains a method's troubles, so it comes before them.
+        found.insert(0 if doubt.fault == "model" else len(found), doubt)
     return attrs.evolve(posterior, diagnostics=found, tol=tol)
 
 

@@ -17,6 +17,8 @@ from posteriori_plugins._settle import best_fitting
 # passed for smooth gets the benefit of more doubt.
 PROBE_SDS, LEAST_FALL = 3.0, 3.0
 NARROW_LOG = 0.3
+# Multiples of a claimed width among which the true one is sought.
+LADDER = 8.0 ** np.arange(-6, 20)
 # The evaluations, for each dimension, that finding scales and searching may take.
 COST_PER_DIM = 400
 
@@ -36,26 +38,31 @@ def at_its_kink(target: po.Target, peak: Peak, rng: np.random.Generator) -> Peak
     least = LEAST_FALL / 10 if peak.regular else LEAST_FALL
     if not (np.isfinite(value) and (suspect & (falls < least)).any()):
         return peak
-    if peak.neck and _narrows(target, peak, value):
-        return peak
-    # Far from a kink its scale is that of the distance to it, so the scales are found twice.
-    for _ in range(2):
-        axes = po.find_axes(target, point, value)
-        point, value = pattern_search(target, point, value, axes, least=0.2)
-    shapes = [po.find_axes(target, point, value), peak.gaussian.root]
+    scales = _unit_change_scales(target, point, value, widths)
+    if peak.neck:
+        # Down a neck the scales shrink by all that the density rises. Towards a kink they stay.
+        wide = _unit_change_scales(target, peak.gaussian.mean, peak.log_density, widths)
+        if np.log(wide / scales).sum() > max(value - peak.log_density, NECK_DEPTH):
+            return peak
+    point, value = pattern_search(target, point, value, np.diag(scales), least=0.2)
+    shapes = [np.diag(_unit_change_scales(target, point, value, scales)), peak.gaussian.root]
     gaussian = best_fitting(target, [po.Gaussian(point, root) for root in shapes], rng)
     return Peak(gaussian, value, regular=False)
 
 
-def _narrows(target: po.Target, peak: Peak, neck_value: float) -> bool:
-    """Whether the density's own scales shrink on the way to the neck by all that it rises.
-
-    Towards a kink it rises by the distance, and they shrink only by the log of that.
-    """
-    assert peak.neck is not None
-    ends = (peak.gaussian.mean, peak.log_density), (peak.neck.mean, neck_value)
-    wide, narrow = (np.log(po.find_axes(target, *end).diagonal()).sum() for end in ends)
-    return bool(wide - narrow > max(neck_value - peak.log_density, NECK_DEPTH))
+def _unit_change_scales(
+    target: po.Target, point: po.Array, value: float, guesses: po.Array
+) -> po.Array:
+    """For each coordinate, the distance over which the log density changes by 1."""
+    dim, steps = len(point), np.outer(LADDER, guesses)
+    offsets = np.stack([steps, -steps])[..., None] * np.eye(dim)
+    found = target.log_density((point + offsets).reshape(-1, dim)).reshape(2, *steps.shape)
+    # A wall on one side says nothing of the width on the other.
+    changes = np.where(found > -np.inf, np.abs(found - value), 0).max(0)
+    changes[(found == -np.inf).all(0)] = np.inf
+    log_changes = np.maximum.accumulate(np.log(np.clip(changes, 1e-3, 1e3)), axis=0)
+    pairs = zip(log_changes.T, np.log(steps).T, strict=True)
+    return np.exp([np.interp(0, *pair) for pair in pairs])
 
 
 def conditional_sds(gaussian: po.Gaussian) -> po.Array:

@@ -59,6 +59,8 @@ class Auto:
 
 def _is_final(posterior: po.Posterior, stop: po.Stop) -> bool:
     """Whether it is good, or the model is at fault so that no other method would help."""
+    if 3 * posterior.cloud.noise > stop.tol:
+        return True
     if posterior.diagnostics:
         return any(doubt.code not in {"unfinished", "poor_fit"} for doubt in posterior.diagnostics)
     return stop.met_by(posterior)
