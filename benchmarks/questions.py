@@ -33,8 +33,15 @@ def weighted_points(n):
 
 def uncached(post):
     """A copy that has answered no question, and has kept none of the work of its verdict."""
-    fill = post.fill and post.fill.enlarged(1)
-    return attrs.evolve(post, cloud=attrs.evolve(post.cloud), fill=fill)
+    found = post._solution
+    samples = attrs.evolve(found.samples, weighted=attrs.evolve(found.weighted))
+    return po.Posterior(
+        attrs.evolve(
+            found,
+            samples=samples,
+            interpolation=found.interpolation and found.interpolation.enlarged(1),
+        )
+    )
 
 
 def milliseconds(ask, post, repeats=3):

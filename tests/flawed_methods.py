@@ -97,10 +97,11 @@ class Scaled:
 
 class ScaledErrors(Plain):
     def build(self, target, points, log_weights):
-        made = super().build(target, points, log_weights)
-        cloud = attrs.evolve(made.cloud, design=Scaled(made.cloud.design, self.factor))
+        made = super().build(target, points, log_weights)._solution
+        weighted = attrs.evolve(made.weighted, design=Scaled(made.weighted.design, self.factor))
         evidence = po.Estimate(made.log_evidence.value, self.factor * made.log_evidence.error)
-        return attrs.evolve(made, cloud=cloud, log_evidence=evidence)
+        samples = attrs.evolve(made.samples, weighted=weighted)
+        return po.Posterior(attrs.evolve(made, samples=samples, log_evidence=evidence))
 
 
 @caught_by("errors_cover")

@@ -122,7 +122,10 @@ def test_both_labellings_of_a_mixture_are_found():
 
 
 def test_tempering_takes_over_when_no_proposal_fits(monkeypatch):
-    monkeypatch.setattr("posteriori_plugins._adapt.Learner.improve", lambda self, misfit: None)
+    monkeypatch.setattr(
+        "posteriori_plugins.approximation.adaptation.ProposalAdaptation.improve",
+        lambda self, excess_variance: None,
+    )
 
     def log_density(x):
         return normal(x[:, 1], x[:, 0] ** 2, 0.3) + normal(x[:, [0, 2]], 0, 1).sum(1)

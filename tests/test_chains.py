@@ -44,7 +44,7 @@ def test_copies_of_a_chain_add_nothing():
 @pytest.mark.parametrize("fault", ["apart", "stuck", "drifting", "transposed"])
 def test_chains_that_have_not_mixed_are_in_doubt(fault):
     chains = autoregression(np.random.default_rng(3), 2000, 4, 0.5)
-    assert not po.Posterior.from_chains(TARGET, chains).check(0.1)
+    assert not po.Stop(0.1).doubts(po.Posterior.from_chains(TARGET, chains))
     if fault == "apart":
         chains[:, 0] += 2
     elif fault == "stuck":
@@ -54,4 +54,6 @@ def test_chains_that_have_not_mixed_are_in_doubt(fault):
     else:
         chains = chains.transpose(1, 0, 2)
 
-    assert [d.code for d in po.Posterior.from_chains(TARGET, chains).check(0.1)] == ["short_chains"]
+    assert [d.code for d in po.Stop(0.1).doubts(po.Posterior.from_chains(TARGET, chains))] == [
+        "short_chains"
+    ]

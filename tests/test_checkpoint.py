@@ -117,7 +117,7 @@ def test_a_failure_of_the_last_write_does_not_cost_the_result(path):
     full = script(
         "import resource\n"
         "fill = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))\n"
-        "import posteriori._checkpoint as c; c.COMMIT_SECONDS = c.OVERDUE_SECONDS = 100\n"
+        "import posteriori._runtime.checkpoint as c; c.COMMIT_SECONDS = c.OVERDUE_SECONDS = 100\n"
         f"print(fit(Regression(at=1, trouble=fill), checkpoint={str(path)!r}).converged)"
     )
     assert full.stdout == "True\n"

@@ -25,7 +25,7 @@ def test_names_answer_as_their_functions_do(make):
     assert same(summary["line[1]"]["mean"], post.mean("line")[1])
     draws = post.draws(20_000, rng=0)
     assert np.allclose(draws["gap"], draws["rate"])
-    assert (post.ess, post.shortfall(0.01)) == (plain.ess, plain.shortfall(0.01))
+    assert (post.ess, po.Stop().shortfall(post)) == (plain.ess, po.Stop().shortfall(plain))
     assert post.cov().value.shape == (2, 2)
     assert "line" not in plain.draws(1)
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import posteriori as po
-from posteriori_plugins.inverse_cdf import InverseCDF
+from posteriori_plugins.exact.inverse_cdf import InverseCDF
 
 REAL, UNIT = po.real(), po.interval(0, 1)
 

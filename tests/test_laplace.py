@@ -9,8 +9,8 @@ import pytest
 from scipy import special, stats
 
 import posteriori as po
-from posteriori_plugins.bfgs import BFGS
-from posteriori_plugins.laplace import Laplace
+from posteriori_plugins.approximation.laplace import Laplace
+from posteriori_plugins.optimization.bfgs import BFGS
 
 MEAN, COVARIANCE = np.array([3.0, -1e3]), np.array([[4.0, 0.019], [0.019, 1e-4]])
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import posteriori as po
-from posteriori_plugins import _replicates
+from posteriori_plugins.approximation import rqmc
 
 
 def normal(dim):
@@ -56,7 +56,7 @@ def test_a_file_that_declares_a_huge_array_is_refused(tmp_path):
 
 
 def test_a_tol_past_the_limit_on_memory_is_named_as_that(monkeypatch):
-    monkeypatch.setattr(_replicates, "MOST_NUMBERS", numbers := 3_000_000)
+    monkeypatch.setattr(rqmc, "MOST_NUMBERS", numbers := 3_000_000)
     with pytest.warns(po.ConvergenceWarning, match="Raise tol"):
         post, peak = with_peak(lambda: po.infer(normal(30), tol=1e-4, rng=0))
     assert [doubt.code for doubt in post.diagnostics] == ["tolerance"]

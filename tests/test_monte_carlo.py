@@ -3,8 +3,8 @@ import pytest
 from scipy import signal, special, stats
 
 import posteriori as po
-from posteriori_plugins.monte_carlo import MonteCarlo
-from posteriori_plugins.rejection import Rejection
+from posteriori_plugins.exact.monte_carlo import MonteCarlo
+from posteriori_plugins.exact.rejection import Rejection
 
 GAMMA = po.from_log_density(lambda x: 2 * np.log(x) - x, {"x": po.positive()}, vectorized=True)
 DRAWS = np.random.default_rng(0).gamma(3, size=20_000)

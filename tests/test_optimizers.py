@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import posteriori as po
-from posteriori_plugins.bfgs import BFGS
-from posteriori_plugins.newton import Newton
+from posteriori_plugins.optimization.bfgs import BFGS
+from posteriori_plugins.optimization.newton import Newton
 
 INF = math.inf
 Y = np.array([2.68, 1.19, -0.97, -0.98, -1.03])

@@ -180,8 +180,8 @@ def test_an_angle_is_summarised_round_its_mean_direction():
 def test_the_diagonal_of_a_correlation_matrix_is_exact():
     target = po.from_log_density(lambda r: 0.0, {"r": po.correlation(2)})
     post = po.Posterior.from_samples(target, np.random.default_rng(0).normal(size=(20_000, 1)))
-    assert post.shortfall(0.01)[0] < 1
-    assert not post.check(0.01)
+    assert po.Stop().shortfall(post) < 1
+    assert not po.Stop().doubts(post)
     assert np.abs(post.cov().value[0]).max() < 1e-20
     assert repr(post).splitlines()[3].split() == ["r[0,0]", "1", "0", "1", "1", "1"]
 

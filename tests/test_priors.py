@@ -11,8 +11,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import posteriori as po
-from posteriori._families import FAMILIES
-from posteriori._priors import Priors
+from posteriori._priors.families import FAMILIES
+from posteriori._priors.joint import Priors
 
 SHAPES = {
     "truncnorm": [(-1, 2), (30, np.inf), (-np.inf, -12)],
@@ -408,7 +408,7 @@ def test_replacing_refuses_another_model(new, cause):
 
 
 def test_a_proposal_on_a_circle_covers_it_wherever_it_is_cut():
-    proposal = po.InFreeCoordinates(po.Space(po.circular()), stats.vonmises(1))
+    proposal = po.toolkit.InFreeCoordinates(po.Space(po.circular()), stats.vonmises(1))
     angles = proposal.space.constrain(proposal.sample(4000, np.random.default_rng(0)))["x"]
     assert np.sin(angles).mean() == pytest.approx(0, abs=0.05)
     assert np.cos(angles).mean() == pytest.approx(special.i1(1) / special.i0(1), abs=0.05)
@@ -420,7 +420,7 @@ def test_a_proposal_on_a_circle_covers_it_wherever_it_is_cut():
 )
 def test_a_proposal_needs_a_density_on_the_space(natural, cause):
     with pytest.raises(po.TargetError, match=cause):
-        po.InFreeCoordinates(po.Space(po.simplex(3)), natural)
+        po.toolkit.InFreeCoordinates(po.Space(po.simplex(3)), natural)
 
 
 def test_no_heavy_library_is_imported_before_it_is_used():

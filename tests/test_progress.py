@@ -12,7 +12,7 @@ import posteriori as po
 
 @pytest.fixture
 def every_run_is_long(monkeypatch):
-    monkeypatch.setattr("posteriori._run.LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr("posteriori._runtime.run.LONG_RUN_SECONDS", 0)
 
 
 def test_the_bar_shows_stage_evaluations_and_error_and_changes_no_bit(capsys):
@@ -45,7 +45,7 @@ def test_a_long_run_shows_it_only_where_someone_watches(capsys, monkeypatch, pla
 
 def test_a_short_plain_run_shows_nothing_and_loads_no_machinery():
     code = (
-        "import sys, costly, posteriori._run as run; run.LONG_RUN_SECONDS = 1000\n"
+        "import sys, costly, posteriori._runtime.run as run; run.LONG_RUN_SECONDS = 1000\n"
         "sys.stderr.isatty = lambda: True; costly.fit()\n"
         "print([name for name in ('tqdm', 'sqlite3', 'loky') if name in sys.modules])"
     )

@@ -9,7 +9,8 @@ import pytest
 from sound_methods import Plain
 
 import posteriori as po
-from posteriori import _registry, testing
+from posteriori import testing
+from posteriori._methods.registry import _registry
 
 TARGET = testing.Normal(n=4, average=1.0).target
 HEAD = '''

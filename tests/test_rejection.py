@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import posteriori as po
-from posteriori_plugins.rejection import Rejection
+from posteriori_plugins.exact.rejection import Rejection
 
 BINOMIAL = po.from_log_density(
     lambda theta: 2 * np.log(theta) + 8 * np.log1p(-theta),

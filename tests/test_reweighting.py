@@ -154,7 +154,7 @@ def test_vectors_simplexes_and_hierarchies_also_after_loading(tmp_path):
         assert same(
             po.load(tmp_path / "fit.npz").with_priors(changes).mean("theta"), new.mean("theta")
         )
-        direct = fit(log_likelihood, new.priors.declared, seed=2)
+        direct = fit(log_likelihood, new._solution.priors.declared, seed=2)
         for a, b in [(new.mean(k), direct.mean(k)) for k in ("shares", "tau", "theta")]:
             assert errors_off(po.Estimate(a.value, np.hypot(a.error, b.error)), b.value) < 4
         assert abs(float(new.log_evidence) - float(direct.log_evidence)) < 0.03

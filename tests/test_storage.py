@@ -25,7 +25,9 @@ def rewrite(path, **changes):
 @pytest.mark.parametrize("make", DESIGNS)
 def test_the_same_answers_to_old_and_new_questions(make, path):
     post = make(1).derive(ratio=lambda mu, rate: rate / mu, vectorized=True)
-    post = attrs.evolve(post, tol=0.01, evaluations=7).annotated(route=("a", "b"))
+    post = po.Posterior(attrs.evolve(post._solution, tol=0.01, evaluations=7)).annotated(
+        route=("a", "b")
+    )
     post.save(path)
     po.load(path).save(path)
     loaded = po.load(path)

@@ -22,7 +22,9 @@ def oddly_named():
 def test_the_verdict_comes_first():
     post = independent(1)
     assert repr(post).startswith("Not judged")
-    post = attrs.evolve(post, tol=0.01, evaluations=12345).annotated(route=("a", "b"))
+    post = po.Posterior(attrs.evolve(post._solution, tol=0.01, evaluations=12345)).annotated(
+        route=("a", "b")
+    )
     assert repr(post).splitlines()[0] == "Converged to tol=0.01 after 12,345 evaluations (a > b)"
     lines = repr(post.annotated(diagnostics=[po.Diagnostic("Odd.", "Look.")])).splitlines()
     assert lines[0].startswith("NOT CONVERGED")

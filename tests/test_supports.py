@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import posteriori as po
-from posteriori._multivariate import Repeated
+from posteriori._priors.multivariate import Repeated
 
 
 def between(lower, upper):

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import posteriori as po
-from posteriori_plugins._chart_fit import fit_atlas, rough_frame
-from posteriori_plugins._moves import COSTS, Moves, Particles, Path
-from posteriori_plugins._record import Record, confinement
-from posteriori_plugins.tempering import Tempering
+from posteriori_plugins.distributions.fit_draws import fit_atlas, rough_frame
+from posteriori_plugins.mcmc.kernel_mixture import COSTS, GeometricPath, KernelMixture, Particles
+from posteriori_plugins.smc.tempering import Tempering
+from posteriori_plugins.smc.trace import Trace, confinement
 
 
 def assert_near(estimate, truth):
@@ -110,8 +110,8 @@ def test_every_move_keeps_exact_draws_exact(kind, monkeypatch):
     atlas, frame = fit_atlas(wrong, rough_frame(wrong), rng)
     parts = [*atlas.parts, *fit_atlas(rng.standard_normal((2000, 3)), frame, rng)[0].parts]
     atlas = type(atlas)(parts, np.ones(len(parts)))
-    moves = Moves(Path(target, atlas), atlas, frame, tuning=False)
-    monkeypatch.setattr(Moves, "_next_kind", lambda self: kind)
+    moves = KernelMixture(GeometricPath(target, atlas), atlas, frame, tuning=False)
+    monkeypatch.setattr(KernelMixture, "_next_kind", lambda self: kind)
     first = particles = moves.path.at(funnel_draws(10_000, 3, rng))
     for _ in range(8):
         particles = moves.step(particles, 1.0, rng)
@@ -152,7 +152,7 @@ def test_drifting_chains_are_named():
     for slope in (0, 0.01):
         points = rng.standard_normal((1024, 24)) + slope * np.arange(24)
         states = [Particles(column[:, None], column, column) for column in points.T]
-        record = Record(states[0], np.zeros(64), 0.01)
+        record = Trace(states[0], np.zeros(64), 0.01)
         for state in states[1:]:
             record.add(state)
         doubts.append(record.doubts(np.column_stack([points.ravel(), noise]), noise, ["x"], 0.01))
@@ -162,7 +162,7 @@ def test_drifting_chains_are_named():
 
 def test_the_record_of_a_long_run_stays_bounded():
     state = Particles(np.zeros((1024, 100)), np.zeros(1024), np.zeros(1024))
-    record = Record(state, np.zeros(64), 1e-6)
+    record = Trace(state, np.zeros(64), 1e-6)
     for _ in range(5000):
         record.add(state)
     assert len(record._states) * state.points.size <= 2**23

@@ -1,38 +1,18 @@
 """Bayesian computation from a NumPy log density, with error bars that hold."""
 
+from posteriori._analysis.summary import Summary
 from posteriori._api import approximate, infer, maximize, sample
-from posteriori._approximation import Approximation
-from posteriori._checkpoint import CheckpointError
-from posteriori._curvature import (
-    Curvature,
-    curvature,
-    derivatives,
-    difference_step,
-    find_axes,
-    rounding_noise,
+from posteriori._base.diagnostic import Diagnostic
+from posteriori._base.errors import (
+    BudgetExhausted,
+    ConvergenceWarning,
+    TargetError,
+    UnsupportedTarget,
 )
-from posteriori._differences import differences
-from posteriori._distributions import Gaussian, InFreeCoordinates
-from posteriori._errors import BudgetExhausted, ConvergenceWarning, TargetError, UnsupportedTarget
-from posteriori._interrupt import Interrupted
-from posteriori._matrix_supports import correlation, covariance
-from posteriori._metered import precision, refuse_as_empty
-from posteriori._mode import Mode
-from posteriori._model import from_likelihood, from_log_density
-from posteriori._posterior import Posterior
-from posteriori._protocols import (
-    Approximator,
-    Distribution,
-    HasGradient,
-    HasHessian,
-    HasPrior,
-    HasUnitCube,
-    Integrator,
-    Optimizer,
-    Sampler,
-    Target,
-)
-from posteriori._registry import (
+from posteriori._base.estimate import Estimate
+from posteriori._base.types import Array
+from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
+from posteriori._methods.registry import (
     MethodFactory,
     MethodInfo,
     PluginWarning,
@@ -42,23 +22,45 @@ from posteriori._registry import (
     resolve,
     unregister,
 )
-from posteriori._results import Diagnostic, Draws, Estimate
-from posteriori._space import Space
-from posteriori._stop import Stop
-from posteriori._summary import Summary
-from posteriori._supports import Support, circular, interval, ordered, positive, real, simplex
-from posteriori._types import Array
-from posteriori._views import WithoutJacobian, natural_jacobian
-from posteriori._weights import infinite_moment, pareto_shape
+from posteriori._model.model import from_likelihood, from_log_density
+from posteriori._model.protocols import (
+    Distribution,
+    HasGradient,
+    HasHessian,
+    HasPrior,
+    HasUnitCube,
+    Target,
+)
+from posteriori._numerics.curvature import (
+    curvature,
+    derivatives,
+    difference_step,
+    find_axes,
+    rounding_noise,
+)
+from posteriori._numerics.distributions import Gaussian
+from posteriori._numerics.without_jacobian import WithoutJacobian, natural_jacobian
+from posteriori._results.approximation import Approximation
+from posteriori._results.draws import Draws
+from posteriori._results.mode import Mode
+from posteriori._results.posterior import Posterior
+from posteriori._results.stop import Stop
+from posteriori._runtime.checkpoint import CheckpointError
+from posteriori._runtime.interrupt import Interrupted
+from posteriori._space.matrices import correlation, covariance
+from posteriori._space.space import Space
+from posteriori._space.supports import Support, circular, interval, ordered, positive, real, simplex
 lazy import posteriori.adapters as adapters
-lazy from posteriori._comparison import (
+lazy import posteriori.toolkit as toolkit
+lazy from posteriori._analysis.storage import FileFormatError
+lazy from posteriori._priors.constructors import flat, given, iid, lkj, mixture, truncated
+lazy from posteriori._results.comparison import (
     Comparison,
     bayes_factor,
     log_bayes_factor,
     model_probabilities,
 )
-lazy from posteriori._prior_kinds import flat, given, iid, lkj, mixture, truncated
-lazy from posteriori._storage import FileFormatError, load
+lazy from posteriori._results.posterior import load
 
 __all__ = [
     "Approximation",
@@ -68,7 +70,6 @@ __all__ = [
     "CheckpointError",
     "Comparison",
     "ConvergenceWarning",
-    "Curvature",
     "Diagnostic",
     "Distribution",
     "Draws",
@@ -79,7 +80,6 @@ __all__ = [
     "HasHessian",
     "HasPrior",
     "HasUnitCube",
-    "InFreeCoordinates",
     "Integrator",
     "Interrupted",
     "MethodFactory",
@@ -107,7 +107,6 @@ __all__ = [
     "curvature",
     "derivatives",
     "difference_step",
-    "differences",
     "find_axes",
     "flat",
     "from_likelihood",
@@ -116,7 +115,6 @@ __all__ = [
     "hookimpl",
     "iid",
     "infer",
-    "infinite_moment",
     "interval",
     "lkj",
     "load",
@@ -126,16 +124,14 @@ __all__ = [
     "model_probabilities",
     "natural_jacobian",
     "ordered",
-    "pareto_shape",
     "positive",
-    "precision",
     "real",
-    "refuse_as_empty",
     "register",
     "resolve",
     "rounding_noise",
     "sample",
     "simplex",
+    "toolkit",
     "truncated",
     "unregister",
 ]

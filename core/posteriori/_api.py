@@ -1,26 +1,25 @@
 """The four things that a user asks of a target."""
 
-import math
-import numbers
 from concurrent.futures import Executor
 
 import numpy as np
 
-from posteriori._approximation import Approximation, named_approximation
-from posteriori._errors import TargetError
-from posteriori._estimates import as_count
-from posteriori._hidden_nan import check_hidden_nan
-from posteriori._metered import DEFAULT_BUDGET, Metered
-from posteriori._mode import Mode, find_mode
-from posteriori._model import Start
-from posteriori._posterior import Posterior
-from posteriori._protocols import Approximator, Integrator, Optimizer, Sampler, Target
-from posteriori._registry import resolve
-from posteriori._results import Draws
-from posteriori._run import Doubts, Path, Settings, execute
-from posteriori._stop import Stop
-from posteriori._types import Seed, Values
-from posteriori._verdict import judge
+from posteriori._base.types import Seed, Values
+from posteriori._base.validation import as_count, check_positive
+from posteriori._evaluation.hidden_nan import check_hidden_nan
+from posteriori._evaluation.monitored import DEFAULT_BUDGET, MonitoredTarget
+from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
+from posteriori._methods.registry import resolve
+from posteriori._model.model import Start
+from posteriori._model.protocols import Target
+from posteriori._results.approximation import Approximation
+from posteriori._results.draws import Draws
+from posteriori._results.mode import Mode
+from posteriori._results.posterior import Posterior
+from posteriori._results.stop import Stop
+from posteriori._runtime.completion import find_mode, named_approximation
+from posteriori._runtime.run import Doubts, Path, Settings, execute
+from posteriori._runtime.verdict import judge
 
 
 def infer(
@@ -75,18 +74,19 @@ def infer(
     ConvergenceWarning
         If `tol` was not met or a check failed.
     """
-    if not (isinstance(tol, numbers.Real) and 0 < tol < math.inf):
-        raise TargetError(f"tol must be a number above 0, but got {tol!r}.")
+    check_positive("tol", tol)
     integrator = resolve(method, "integrator")
 
-    def job(metered: Metered, rng: np.random.Generator, stop: Stop) -> tuple[Posterior, Doubts]:
-        posterior = integrator.integrate(metered, rng=rng, stop=stop)
+    def job(
+        monitored: MonitoredTarget, rng: np.random.Generator, stop: Stop
+    ) -> tuple[Posterior, Doubts]:
+        posterior = integrator.integrate(monitored, rng=rng, stop=stop)
         if not isinstance(posterior, Posterior):
             raise TypeError(f"{integrator!r} must return a Posterior, but gave {posterior!r:.80}.")
         if not stop.status.route:
             stop.announce(type(integrator).__name__)
         stop.status.latest = posterior
-        posterior = judge(posterior, metered, stop)
+        posterior = Posterior(judge(posterior._solution, monitored, stop))
         return posterior, posterior.diagnostics
 
     shared = Settings(
@@ -117,9 +117,9 @@ def maximize(
     """
     optimizer = resolve(method, "optimizer")
 
-    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
-        point = metered.start if start is None else metered.space.start_point(start)
-        mode = find_mode(optimizer, metered, rng, point, jacobian)
+    def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
+        point = monitored.start if start is None else monitored.space.start_point(start)
+        mode = find_mode(optimizer, monitored, rng, point, jacobian)
         return mode, mode.diagnostics
 
     shared = Settings(max_evaluations, rng, progress, executor, workers, checkpoint, batch_size)
@@ -144,8 +144,10 @@ def approximate(
     """
     approximator = resolve(method, "approximator")
 
-    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Approximation, Doubts]:
-        approximation = named_approximation(approximator.approximate(metered, rng=rng), metered)
+    def job(
+        monitored: MonitoredTarget, rng: np.random.Generator, _: Stop
+    ) -> tuple[Approximation, Doubts]:
+        approximation = named_approximation(approximator.approximate(monitored, rng=rng), monitored)
         return approximation, approximation.diagnostics
 
     shared = Settings(max_evaluations, rng, progress, executor, workers, checkpoint, batch_size)
@@ -170,19 +172,19 @@ def sample(
     The default method is `inverse_cdf` in one dimension and `rejection` above it, and the default
     budget grows with `n`. The arguments from `max_evaluations` on are those of `infer`.
     """
-    space = Metered(target).space
+    space = MonitoredTarget(target).space
     n = as_count(n, space.layout.size)
     if method is None:
         method = "inverse_cdf" if space.dim == 1 else "rejection"
     sampler = resolve(method, "sampler")
 
-    def job(metered: Metered, rng: np.random.Generator, _: Stop) -> tuple[Values, Doubts]:
-        draws = sampler.sample(metered, n, rng=rng)
+    def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Values, Doubts]:
+        draws = sampler.sample(monitored, n, rng=rng)
         draws = draws if isinstance(draws, Draws) else Draws(np.asarray(draws))
-        if (shape := draws.points.shape) != (n, metered.space.dim):
+        if (shape := draws.points.shape) != (n, monitored.space.dim):
             raise TypeError(f"{sampler!r} must give {n} free points, not shape {shape}.")
-        hidden = check_hidden_nan(metered, lambda count, _: draws.points[:count])
-        return metered.space.constrain(draws.points), (*draws.diagnostics, *hidden)
+        hidden = check_hidden_nan(monitored, lambda count, _: draws.points[:count])
+        return monitored.space.constrain(draws.points), (*draws.diagnostics, *hidden)
 
     budget = DEFAULT_BUDGET + 100 * n if max_evaluations is None else max_evaluations
     shared = Settings(budget, rng, progress, executor, workers, checkpoint, batch_size)

@@ -1,18 +1,18 @@
 """The built-in methods, for composing by hand."""
 
-from posteriori_plugins.auto import Auto
-from posteriori_plugins.bfgs import BFGS
-from posteriori_plugins.gauss_hermite import GaussHermite
-from posteriori_plugins.grid import Grid
-from posteriori_plugins.importance import Importance
-from posteriori_plugins.inverse_cdf import InverseCDF
-from posteriori_plugins.laplace import Laplace
-from posteriori_plugins.mixture import Mixture
-from posteriori_plugins.monte_carlo import MonteCarlo
-from posteriori_plugins.newton import Newton
-from posteriori_plugins.rejection import Rejection
-from posteriori_plugins.tempering import Tempering
-from posteriori_plugins.transport import Transport
+from posteriori_plugins.approximation.laplace import Laplace
+from posteriori_plugins.approximation.mixture import Mixture
+from posteriori_plugins.approximation.transport import Transport
+from posteriori_plugins.auto.pipeline import Auto
+from posteriori_plugins.exact.inverse_cdf import InverseCDF
+from posteriori_plugins.exact.monte_carlo import MonteCarlo
+from posteriori_plugins.exact.rejection import Rejection
+from posteriori_plugins.importance.self_normalised import Importance
+from posteriori_plugins.optimization.bfgs import BFGS
+from posteriori_plugins.optimization.newton import Newton
+from posteriori_plugins.quadrature.gauss_hermite import GaussHermite
+from posteriori_plugins.quadrature.grid import Grid
+from posteriori_plugins.smc.tempering import Tempering
 
 __all__ = [
     "BFGS",

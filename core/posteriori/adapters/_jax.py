@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori._errors import TargetError, import_extra
-from posteriori._kernel import Kernel, UserFunction
-from posteriori._model import Model, Start
-from posteriori._space import Space
-from posteriori._supports import Support
-from posteriori._types import Function
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.types import Function
+from posteriori._model.model import Model, Start
+from posteriori._model.user_density import UserDensity, UserFunction
+from posteriori._space.space import Space
+from posteriori._space.supports import Support
 
 LARGEST_BATCH = 256
 # The most numbers in any one intermediate array of a batch, which keeps the work in cache.
@@ -111,7 +111,9 @@ class JaxModel(Model):
         self._batched = [Batched(function, size) for function in functions]
         density, *gradients = (_as_declared(batched, space) for batched in self._batched)
         gradient = gradients[0] if gradients else None
-        super().__init__(Kernel(density, space, True, "log density"), None, start, gradient, None)
+        super().__init__(
+            UserDensity(density, space, True, "log density"), None, start, gradient, None
+        )
 
     @property
     def batch_size(self) -> int:

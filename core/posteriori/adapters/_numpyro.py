@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from posteriori._errors import TargetError, import_extra
-from posteriori._matrix_supports import correlation, covariance
-from posteriori._model import Model
-from posteriori._multivariate import repeated
-from posteriori._space import Space
-from posteriori._supports import Support, circular, ordered, simplex
-from posteriori._types import Array, Function
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.types import Array, Function
+from posteriori._model.model import Model
+from posteriori._priors.multivariate import repeated
+from posteriori._space.matrices import correlation, covariance
+from posteriori._space.space import Space
+from posteriori._space.supports import Support, circular, ordered, simplex
 from posteriori.adapters._jax import Batched, JaxModel
 from posteriori.adapters._numpyro_priors import atom_in, is_normalised, keeps_its_constants
 from posteriori.adapters._shared import Transformed, open_ended, refuse_atom, refuse_discrete

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from posteriori._errors import TargetError, import_extra
-from posteriori._model import Model, from_log_density
-from posteriori._multivariate import repeated
-from posteriori._supports import Support, circular, interval, ordered, positive, real, simplex
-from posteriori._types import Array, Function
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.types import Array, Function
+from posteriori._model.model import Model, from_log_density
+from posteriori._priors.multivariate import repeated
+from posteriori._space.supports import Support, circular, interval, ordered, positive, real, simplex
 from posteriori.adapters._pymc_priors import Law, default_transform, laws
 from posteriori.adapters._shared import Transformed, open_ended, refuse_atom, refuse_discrete
 

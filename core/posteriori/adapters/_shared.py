@@ -6,9 +6,9 @@ from typing import NoReturn
 import attrs
 import numpy as np
 
-from posteriori._errors import TargetError
-from posteriori._supports import Interval
-from posteriori._types import Array, Function
+from posteriori._base.errors import TargetError
+from posteriori._base.types import Array, Function
+from posteriori._space.supports import Interval
 
 
 @attrs.frozen(eq=False)

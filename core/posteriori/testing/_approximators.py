@@ -6,8 +6,8 @@ import math
 import numpy as np
 from scipy import special
 
-from posteriori._distributions import Gaussian
-from posteriori._types import Array
+from posteriori._base.types import Array
+from posteriori._numerics.distributions import Gaussian
 from posteriori.testing import _conduct
 from posteriori.testing._trials import Run, Trial, fail, shared
 

@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori._model import Model, from_log_density
-from posteriori._space import Space
-from posteriori._supports import Support
-from posteriori._types import Array, Values
+from posteriori._base.types import Array, Values
+from posteriori._model.model import Model, from_log_density
+from posteriori._space.space import Space
+from posteriori._space.supports import Support
 
 
 @attrs.frozen(slots=False, kw_only=True)

@@ -1,19 +1,17 @@
 """The kit's entrances: all checks in one call, or each as a pytest case."""
 
-import math
-import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
-from posteriori._errors import TargetError, import_extra
-from posteriori._kernel import suggestion
-from posteriori._posterior import Posterior
-from posteriori._protocols import Approximator, Integrator, Optimizer, Sampler
-from posteriori._registry import KINDS, WrongKind, instance, kinds_of, resolve
-from posteriori._types import Seed
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.types import Seed
+from posteriori._base.validation import check_positive, suggestion
+from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
+from posteriori._methods.registry import KINDS, WrongKind, instance, kinds_of, resolve
+from posteriori._results.posterior import Posterior
 from posteriori.testing import _approximators, _integrators, _optimizers, _samplers
 from posteriori.testing._cases import Case
 from posteriori.testing._scores import score
@@ -123,9 +121,8 @@ def checks(
     only
         The names of the checks that are wanted.
     """
-    for name, value in ("effort", effort), ("tol", 1 if tol is None else tol):
-        if not (isinstance(value, numbers.Real) and 0 < value < math.inf):
-            raise TargetError(f"{name} must be a number above 0, but got {value!r}.")
+    check_positive("effort", effort)
+    check_positive("tol", 1 if tol is None else tol)
     if kind is not None and kind not in KINDS:
         raise TargetError(f"kind is one of {', '.join(KINDS)}, but got {kind!r}.")
     given = None if cases is None else [cases] if isinstance(cases, Case) else list(cases)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posteriori._types import Array
+from posteriori._base.types import Array
 from posteriori.testing._trials import Run, Trial, fail
 
 

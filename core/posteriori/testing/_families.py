@@ -9,9 +9,9 @@ import attrs
 import numpy as np
 from scipy import special
 
-from posteriori._distributions import Gaussian
-from posteriori._supports import Support, interval, positive, real, simplex
-from posteriori._types import Array
+from posteriori._base.types import Array
+from posteriori._numerics.distributions import Gaussian
+from posteriori._space.supports import Support, interval, positive, real, simplex
 from posteriori.testing._cases import Case
 
 # Above 1, so that every MAP is inside its support.

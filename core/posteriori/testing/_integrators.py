@@ -14,8 +14,9 @@ import attrs
 import numpy as np
 from scipy import special
 
-from posteriori._designs import Deterministic
-from posteriori._sheets import FILLED_POINTS, Filling
+from posteriori._estimation.designs import Deterministic
+from posteriori._estimation.sample_table import FILLED_POINTS, InterpolatedSample
+from posteriori._results.posterior import Posterior
 from posteriori.testing import _conduct
 from posteriori.testing._conduct import examples, fingerprint, same
 from posteriori.testing._scores import Score, confirm, score
@@ -46,7 +47,9 @@ def routine_options(tol: float) -> dict[str, Any]:
 def _achieved(run: Run) -> float:
     """The tightest `tol` that a run's errors would meet."""
     tol = run.options["tol"]
-    return float(run.result.shortfall(tol)[0] * tol) if run.result is not None else math.inf
+    return (
+        float(run.result._solution.shortfall(tol)[0] * tol) if run.result is not None else math.inf
+    )
 
 
 def _short_of_tol(run: Run) -> bool:
@@ -62,20 +65,31 @@ def _scores(trial: Trial, run: Run) -> dict[str, Score]:
 
 
 def _refilled_scores(trial: Trial, run: Run) -> dict[str, Score]:
-    """The scores of a repeat, with a rule's filling drawn afresh.
+    """The scores of a repeat, with a rule's interpolation drawn afresh.
 
     It is random but has a fixed seed, so one unlucky draw would recur and pass for a bias.
     """
-    if run.doubt or not (run.result.fill and (make := run.result.fill.make)):
+    if run.doubt or not (
+        run.result._solution.interpolation and (make := run.result._solution.interpolation.make)
+    ):
         return _scores(trial, run)
-    sheet = make(FILLED_POINTS, np.random.default_rng(run.seed))
-    return score(run.case, attrs.evolve(run.result, fill=Filling(make, sheet)))
+    samples = make(FILLED_POINTS, np.random.default_rng(run.seed))
+    return score(
+        run.case,
+        Posterior(
+            attrs.evolve(run.result._solution, interpolation=InterpolatedSample(make, samples))
+        ),
+    )
 
 
 @shared
 def _ignoring_seed(trial: Trial) -> list[Run]:
     """Those of the first few runs not declared to be rules that are the same for another seed."""
-    random = (r for r in trial.trusted() if not isinstance(r.result.cloud.design, Deterministic))
+    random = (
+        r
+        for r in trial.trusted()
+        if not isinstance(r.result._solution.weighted.design, Deterministic)
+    )
     return [
         run
         for run in itertools.islice(random, 6)
@@ -84,7 +98,9 @@ def _ignoring_seed(trial: Trial) -> list[Run]:
 
 
 def _is_rule(trial: Trial, run: Run) -> bool:
-    return isinstance(run.result.cloud.design, Deterministic) or bool(_ignoring_seed(trial))
+    return isinstance(run.result._solution.weighted.design, Deterministic) or bool(
+        _ignoring_seed(trial)
+    )
 
 
 def _routine(trial: Trial, looks: int = 1) -> list[Run]:

@@ -5,8 +5,8 @@ import math
 import attrs
 import numpy as np
 
-from posteriori._space import describe
-from posteriori._types import Array
+from posteriori._base.types import Array
+from posteriori._space.space import describe
 from posteriori.testing import _conduct
 from posteriori.testing._families import Normal
 from posteriori.testing._trials import Run, Trial, fail, shared

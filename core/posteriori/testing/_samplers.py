@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from posteriori._types import Array
+from posteriori._base.types import Array
 from posteriori.testing import _conduct
 from posteriori.testing._conduct import examples, fingerprint, same
 from posteriori.testing._scores import Score, confirm, evidence_score

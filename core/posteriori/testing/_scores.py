@@ -6,9 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from posteriori._posterior import Posterior
-from posteriori._results import Estimate
-from posteriori._types import Array
+from posteriori._base.estimate import Estimate
+from posteriori._base.types import Array
+from posteriori._results.posterior import Posterior
 from posteriori.testing._cases import Case
 from posteriori.testing._trials import Run, Trial, fail
 

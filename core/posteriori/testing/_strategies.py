@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori._errors import TargetError, import_extra
-from posteriori._types import Seed
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.types import Seed
 from posteriori.testing._cases import Case
 from posteriori.testing._families import (
     FAMILIES,

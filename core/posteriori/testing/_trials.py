@@ -13,10 +13,10 @@ import attrs
 import numpy as np
 
 from posteriori import _api
-from posteriori._errors import BudgetExhausted, ConvergenceWarning, UnsupportedTarget
-from posteriori._model import from_log_density
-from posteriori._registry import KINDS
-from posteriori._types import Array
+from posteriori._base.errors import BudgetExhausted, ConvergenceWarning, UnsupportedTarget
+from posteriori._base.types import Array
+from posteriori._methods.registry import KINDS
+from posteriori._model.model import from_log_density
 from posteriori.testing._cases import Case
 from posteriori.testing._families import FAMILIES
 from posteriori.testing._strategies import LARGEST_CONSTANT, random_case

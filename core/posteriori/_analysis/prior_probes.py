@@ -1,0 +1,150 @@
+"""What reweighting must know of a run's priors, in plain numbers that can be saved."""
+
+import functools
+
+import attrs
+import numpy as np
+
+from posteriori._base.diagnostic import Diagnostic
+from posteriori._base.types import Array, Values
+from posteriori._estimation.prior_record import PriorRecord
+from posteriori._estimation.sample_table import SampleTable
+from posteriori._estimation.solution import Solution
+from posteriori._priors.joint import Priors
+from posteriori._space.space import Layout
+from posteriori._space.supports import Circular, Interval, Support
+
+PROBES = 1024
+# The share of a new prior that may lie where the old one had next to nothing.
+STRAY_SHARE = 0.05
+# A fall in log density between two draws that marks a gap.
+GAP_DEPTH = 15.0
+REFIT = "Run infer with the new priors."
+
+
+def log_terms(priors: Priors, names: list[str], layout: Layout, samples: SampleTable) -> Array:
+    """Each named parameter's term of the log prior at a samples's points."""
+    values = layout.split(samples.weighted.table.T)
+    return np.array([priors.log_term(name, values) for name in names])
+
+
+def with_records(posterior: Solution) -> Solution:
+    """The same Posterior, able to be reweighted without its priors at hand."""
+    priors, layout = posterior.priors, posterior.names.fitted
+    if priors is None or posterior.prior_records is not None:
+        return posterior
+    values = probe_values(posterior)
+
+    def noted(samples: SampleTable) -> SampleTable:
+        return attrs.evolve(
+            samples, log_priors=log_terms(priors, [*layout.shapes], layout, samples)
+        )
+
+    return attrs.evolve(
+        posterior,
+        samples=noted(posterior.samples),
+        interpolation=posterior.interpolation and posterior.interpolation.mapped(noted),
+        prior_records={name: Probe(priors, name, values).record for name in layout.shapes},
+    )
+
+
+def probe_values(posterior: Solution) -> Values:
+    """Draws of the parameters, each twice over, for priors that depend on others."""
+    weighted = posterior.weighted
+    picks = weighted.resample(PROBES // 2, np.random.default_rng(0))
+    return posterior.names.fitted.split(weighted.table[:, np.tile(picks, 2)].T)
+
+
+class Probe:
+    """One parameter's prior, seen through its own draws. A flat prior has none."""
+
+    def __init__(self, priors: Priors, name: str, values: Values) -> None:
+        self.priors, self.name, self.values = priors, name, values
+        self.support: Support = priors.space.supports[name]
+        drawn = priors.draw_term(name, values, PROBES, np.random.default_rng(0))
+        self.draws = None if drawn is None else drawn.reshape(PROBES, -1)
+
+    def _log_density(self, rows: Array) -> Array:
+        own = rows.reshape(len(rows), *self.support.shape)
+        return self.priors.log_term(self.name, self.values | {self.name: own})
+
+    @functools.cached_property
+    def _heights(self) -> Array:
+        assert self.draws is not None
+        return self._log_density(self.draws)
+
+    @functools.cached_property
+    def record(self) -> PriorRecord:
+        support, draws = self.support, self.draws
+        if isinstance(support, Interval):
+            domain, bounds = "interval", np.array([support.lower, support.upper])
+        else:
+            domain = repr(support) if attrs.has(type(support)) else type(support).__name__
+            bounds = np.repeat([[-np.inf], [np.inf]], np.prod(support.shape, dtype=int), axis=1)
+        if draws is None:
+            return PriorRecord(support.dim, domain, bounds, bounds, patchy=False)
+        with np.errstate(all="ignore"):
+            extremes = np.array([draws.min(0), draws.max(0)])
+            reach = np.clip(2 * extremes - np.median(draws, axis=0), *bounds)
+            return PriorRecord(support.dim, domain, bounds, reach, self._is_patchy(draws))
+
+    def _is_patchy(self, draws: Array) -> bool:
+        """Whether there is a gap between two draws, or a wall beyond them that is no bound."""
+        if not isinstance(support := self.support, Interval) or isinstance(support, Circular):
+            return False
+        partners = np.roll(draws, PROBES // 2, axis=0)
+        lower_end = np.minimum(self._heights, np.roll(self._heights, PROBES // 2))
+        # Two draws that both lie at poles have a valley between them that is no gap.
+        lower_end = np.minimum(lower_end, np.median(self._heights))
+        gaps = self._log_density((draws + partners) / 2) < lower_end - GAP_DEPTH
+        beyond = draws + (draws - partners) / 8
+        inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)
+        walls = inside & (self._log_density(beyond) == -np.inf) & (lower_end > -np.inf)
+        return bool((gaps | walls).mean() > 0.002)
+
+    def doubts(self, old: PriorRecord, rows: Array, terms: Array, near: Array) -> list[Diagnostic]:
+        """Reasons to think that this prior has mass where points placed under `old` are blind.
+
+        Parameters
+        ----------
+        rows, terms
+            The parameter's entries at those points, and this prior's log density there.
+        near
+            For each entry, the ends of the new posterior's neighbourhood, `(2, size)`.
+        """
+        new, draws = self.record, self.draws
+        wider = (new.bounds[0] < old.bounds[0]) & (np.minimum(new.reach, near)[0] < old.bounds[0])
+        wider |= (new.bounds[1] > old.bounds[1]) & (np.maximum(new.reach, near)[1] > old.bounds[1])
+        if isinstance(self.support, Circular):  # Every turn of a circle is the same.
+            wider &= np.diff(new.bounds, axis=0)[0] > 1.000001 * np.diff(old.bounds, axis=0)[0]
+        if wider.any() or old.patchy or old.domain not in {"interval", new.domain}:
+            code, cause = "prior_support", (
+                f"The old prior of {self.name} ruled out values that the new one may allow, so "
+                "the likelihood is unknown there."
+            )  # fmt: skip
+        elif (share := self._stray_share(old)) > STRAY_SHARE:
+            code, cause = "prior_reach", (
+                f"The new prior of {self.name} has {share:.0%} of its mass where the old one had "
+                "next to none, so the run did not look there. The result holds only if the "
+                "likelihood has no peak or plateau that far out."
+            )  # fmt: skip
+        elif draws is not None and self._spike_share(draws, rows, terms) > 0.005:
+            code, cause = "prior_spike", (
+                f"The new prior of {self.name} has a peak so narrow that it falls between the "
+                "run's points."
+            )  # fmt: skip
+        else:
+            return []
+        return [Diagnostic(cause, REFIT, code=code)]
+
+    def _stray_share(self, old: PriorRecord) -> float:
+        if isinstance(self.support, Circular):
+            return 0.0
+        if self.draws is None:
+            bounds = self.record.bounds
+            return float((bounds[0] < old.reach[0]).any() or (bounds[1] > old.reach[1]).any())
+        return float(((self.draws < old.reach[0]) | (self.draws > old.reach[1])).mean(0).max())
+
+    def _spike_share(self, draws: Array, rows: Array, terms: Array) -> float:
+        among = ((draws > rows.min(1)) & (draws < rows.max(1))).all(1)
+        return float((among & (self._heights > terms.max() + 1)).mean())

@@ -1,0 +1,46 @@
+"""Holding a result to an accuracy, and warning of its doubts."""
+
+from collections.abc import Iterable
+
+import attrs
+
+from posteriori._base.diagnostic import Diagnostic
+from posteriori._base.errors import ConvergenceWarning, warn_user
+from posteriori._estimation.solution import Solution
+
+
+def held_to(posterior: Solution, tol: float, *, spent: bool = False) -> Solution:
+    """Add the doubts that the points themselves raise at this accuracy."""
+    found = list(posterior.diagnostics)
+    if not any(diagnostic.improper for diagnostic in found):
+        known = {diagnostic.code for diagnostic in found}
+        found += [d for d in posterior.check(tol) if d.code not in known]
+    ratio, name = posterior.shortfall(tol)
+    if ratio > 1 and not any(diagnostic.fault == "model" for diagnostic in found):
+        doubt = _inaccurate(ratio, name, tol, posterior.weighted.noise, spent)
+        # Rounding that coarse explains a method's troubles, so it comes before them.
+        found.insert(0 if doubt.fault == "model" else len(found), doubt)
+    return attrs.evolve(posterior, diagnostics=found, tol=tol)
+
+
+def warn(diagnostics: Iterable[Diagnostic]) -> None:
+    """One ConvergenceWarning for all doubts, if any, placed at the user's own line."""
+    if text := "\n".join(map(str, diagnostics)):
+        warn_user(f"The result is in doubt.\n{text}", ConvergenceWarning)
+
+
+def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) -> Diagnostic:
+    if 3 * noise > tol:
+        return Diagnostic(
+            f"Rounding in the log density is about {noise:.1g}, too coarse for tol={tol:g}.",
+            "Compute it in float64 and drop large constants from it, or raise tol.",
+            fault="model",
+            code="rounding",
+        )
+    return Diagnostic(
+        f"The error of the {name} is {ratio:.3g} times what tol={tol:g} allows.",
+        "Raise max_evaluations or tol."
+        if spent
+        else "Raise tol: the method has met a limit of its own, as on the points it keeps.",
+        code="tolerance",
+    )

@@ -1,0 +1,1 @@
+"""Types, errors and checks on arguments, which every other layer uses."""

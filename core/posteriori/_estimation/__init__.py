@@ -1,0 +1,1 @@
+"""From weighted points to estimates and their errors."""

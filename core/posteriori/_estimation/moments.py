@@ -1,0 +1,127 @@
+"""Estimates for quantities that may be infinite, have no mean, or jump between a rule's nodes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from posteriori._base.estimate import Estimate
+from posteriori._base.types import Array
+from posteriori._estimation.checks import pareto_shape
+from posteriori._estimation.designs import Deterministic
+from posteriori._estimation.weighted_sample import Pair, WeightedSample
+
+# Stands for infinity where values are only sorted and interpolated.
+HUGE = 1e300
+# Pareto shapes of the squared deviations. Past 1 there is no variance, and past 2 no mean; a mean
+# cannot be estimated well before that (Vehtari et al. 2024, JMLR 25(72)).
+NO_VARIANCE, NO_MEAN = 0.9, 1.4
+OUTLIERS, BISECTIONS = 4, 30
+
+
+def shaped(parts: Sequence[Array] | Array, shape: tuple[int, ...]) -> Estimate:
+    """Flat values and errors as an Estimate of some shape."""
+    return Estimate(parts[0].reshape(shape), parts[1].reshape(shape))
+
+
+def is_indicator(table: Array) -> bool:
+    """Whether every value is true or false."""
+    return bool(((table == 0) | (table == 1)).all())
+
+
+def moments(weighted: WeightedSample, table: Array) -> Array:
+    """Each row's mean, its error, its sd and the sd's error, `(4, rows)`.
+
+    The error is infinite for a moment that, as far as the points show, does not exist.
+    """
+    bounded = np.asarray(np.isfinite(table).all(1))
+    finite = table if bounded.all() else np.where(bounded[:, None], table, 0)
+    found = np.array(weighted.moments(finite))
+    for i in np.flatnonzero(~bounded):
+        above, below = (table[i] == np.inf).any(), (table[i] == -np.inf).any()
+        found[:, i] = np.nan if above and below else np.inf if above else -np.inf, *[np.inf] * 3
+    found[1::2] = np.where(np.isnan(found[1::2]), np.inf, found[1::2])
+    if not isinstance(weighted.design, Deterministic):
+        for i in np.flatnonzero(bounded & is_unsteady(found)):
+            found[1::2, i][_tail_shape(weighted, table[i]) > np.array([NO_MEAN, NO_VARIANCE])] = (
+                np.inf
+            )
+    if (events := ((table == 0) | (table == 1)).all(1)).any():
+        value, error = weighted.probabilities(table[events])
+        sd = np.sqrt(value * (1 - value))
+        found[:, events] = value, error, sd, (np.sqrt(sd**2 + 2 * error) - sd) / 2
+    return found
+
+
+def is_unsteady(found: Array) -> Array:
+    """Which rows' `moments` may hide a heavy tail. Such a tail shakes the sd first."""
+    return np.asarray((found[3] > 0.02 * found[2]) & (found[2] > 1e-14 * np.abs(found[0])))
+
+
+def _tail_shape(weighted: WeightedSample, row: Array) -> float:
+    """The Pareto shape of the terms of a row's variance, or 0 if no few of them dominate."""
+    distance = np.abs(row - np.interp(0.5, *weighted.ecdf(row)))
+    terms = weighted.weights * np.square(distance / distance.max())
+    terms = terms[terms > 0]
+    return pareto_shape(terms) if len(terms) > 200 and terms.max() > 0.05 * terms.sum() else 0.0
+
+
+def filled_moments(
+    nodes: WeightedSample, table: Array, between: WeightedSample, filled_table: Array
+) -> Array:
+    """The `moments` from a rule's nodes, unless the points between them know better.
+
+    Nodes are far more accurate for a smooth function, but can step over a jump or a pole unawares.
+    """
+    ours, theirs = moments(nodes, table), moments(between, filled_table)
+    (value, error), (other, other_error) = (ours[::2], ours[1::2]), (theirs[::2], theirs[1::2])
+    lowest, highest = filled_table.min(1, keepdims=True), filled_table.max(1, keepdims=True)
+    with np.errstate(all="ignore"):
+        # Nodes reach further into a tail, and random points are blind to what lies there.
+        beyond = np.square(table - np.clip(table, lowest, highest)) @ nodes.weights
+        sighted = beyond <= 0.01 * ours[2] ** 2
+        contradicted = np.abs(value - other) > 4 * other_error + 2 * error
+        better = sighted & (contradicted | (error > 2 * other_error))
+    # A heavy but integrable tail defeats random points too, but leaves the nodes in agreement.
+    better |= (other_error == np.inf) & is_unsteady(ours)
+    return np.where(np.repeat(better, 2, axis=0), theirs, ours)
+
+
+def has_pole(function: Callable[[Array], Array], table: Array, row: Array, weights: Array) -> bool:
+    """Whether a quantity passes through infinity, as a ratio does where its denominator is zero.
+
+    It then has no mean, however few points come near enough to show that. So if it has far values
+    of both signs, the lines between them are bisected to where the sign turns.
+
+    Parameters
+    ----------
+    function
+        Gives the quantity at each column of a table like `table`, at which it is `row`.
+    """
+    order = np.argsort(row)
+    lower, middle, upper = np.interp([0.25, 0.5, 0.75], np.cumsum(weights[order]), row[order])
+    below, above = order[:OUTLIERS], order[-OUTLIERS:]
+    if not min(middle - row[below[0]], row[above[-1]] - middle) > 6 * (upper - lower) > 0:
+        return False
+    low, high = table[:, np.repeat(below, len(above))], table[:, np.tile(above, len(below))]
+    for _ in range(BISECTIONS):
+        halfway = (low + high) / 2
+        try:
+            found = function(halfway) - middle
+        except (ArithmeticError, ValueError) as error:
+            return isinstance(error, ZeroDivisionError)
+        low, high = np.where(found < 0, halfway, low), np.where(found < 0, high, halfway)
+    return bool((np.abs(found) > 1e3 * (row[above[-1]] - row[below[0]])).any())
+
+
+def quantiles(weighted: WeightedSample, table: Array, levels: Array) -> Pair:
+    """As `WeightedSample.quantiles`, for rows that may hold infinities."""
+    if np.isfinite(table).all():
+        return weighted.quantiles(table, levels)
+    return unclipped(*weighted.quantiles(np.clip(table, -HUGE, HUGE), levels))
+
+
+def unclipped(value: Array, error: Array) -> Pair:
+    """Estimates with every trace of `HUGE` turned back into infinity."""
+    large = HUGE * 1e-20
+    value = np.where(np.abs(value) > large, np.copysign(np.inf, value), value)
+    return value, np.where((error < large) & np.isfinite(value), error, np.inf)

@@ -1,0 +1,149 @@
+"""All that an integrator found. `Posterior` is the user's view of it."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from posteriori._base.diagnostic import Diagnostic, as_diagnostics
+from posteriori._base.estimate import Estimate
+from posteriori._base.types import Array
+from posteriori._base.validation import as_count
+from posteriori._estimation.checks import check_weights
+from posteriori._estimation.moments import filled_moments, moments
+from posteriori._estimation.prior_record import PriorRecord
+from posteriori._estimation.quantities import Names
+from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
+from posteriori._estimation.weighted_sample import WeightedSample
+lazy from posteriori._priors.joint import Priors
+
+
+@attrs.frozen(eq=False, slots=False, kw_only=True)
+class Solution:
+    """Weighted points, their names and their verdict. `Posterior` describes the shared fields.
+
+    Attributes
+    ----------
+    samples
+        The integrator's own points, with all that is known at them.
+    interpolation
+        Random points from between them, if they are the nodes of a rule.
+    priors, prior_records
+        What reweighting needs: the model's priors, or what a saved file keeps of them.
+    """
+
+    samples: SampleTable
+    names: Names
+    log_evidence: Estimate | None
+    interpolation: InterpolatedSample | None = None
+    priors: Priors | None = None
+    prior_records: Mapping[str, PriorRecord] | None = None
+    proper: bool = True
+    normalised: bool = False
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
+    details: Mapping[str, Any] = attrs.field(factory=dict)
+    evaluations: int = 0
+    tol: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        # A flat prior has no normalising constant, so the density's integral is no evidence.
+        if not self.proper:
+            object.__setattr__(self, "log_evidence", None)
+
+    def annotated(
+        self,
+        diagnostics: Iterable[Diagnostic | str] = (),
+        log_evidence: Estimate | None = None,
+        **details: Any,
+    ) -> Solution:
+        """A copy with more doubts or details, or with other evidence."""
+        return attrs.evolve(
+            self,
+            diagnostics=(*self.diagnostics, *as_diagnostics(diagnostics)),
+            log_evidence=log_evidence or self.log_evidence,
+            details={**self.details, **details},
+        )
+
+    @property
+    def weighted(self) -> WeightedSample:
+        return self.samples.weighted
+
+    @property
+    def points(self) -> Array:
+        return self.samples.points
+
+    @property
+    def weights(self) -> Array:
+        return self.weighted.weights
+
+    @property
+    def converged(self) -> bool:
+        return self.tol is not None and not self.diagnostics
+
+    @property
+    def ess(self) -> float:
+        return self.dense.effective
+
+    @property
+    def interpolated(self) -> SampleTable:
+        """The points for questions that are not smooth: a rule's interpolation, or else the samples."""
+        return self.interpolation.samples if self.interpolation else self.samples
+
+    @property
+    def dense(self) -> WeightedSample:
+        """The weighted of `filled`."""
+        return self.interpolated.weighted
+
+    def shortfall(self, tol: float) -> tuple[float, str]:
+        """The largest ratio of an error to what `tol` allows, and the estimate that has it."""
+        _, mean_error, sd, sd_error = self._moments
+        evidence_error = self.log_evidence.error if self.log_evidence else 0.0
+        with np.errstate(all="ignore"):
+            # An error in units of the sd means little until the sd itself is roughly known.
+            by_row = np.array([mean_error / tol, sd_error / (4 * max(tol, 0.01))]) / sd
+        by_row[:, self.names.constants] = 0
+        worst = int(np.argmax(ratios := np.append(by_row, evidence_error / tol)))
+        kind, row = divmod(worst, self.names.parameters)
+        name = f"{('mean', 'sd')[kind]} of {self.names.layout.labels[row]}" if kind < 2 else ""
+        return math.inf if np.isnan(ratios[worst]) else float(ratios[worst]), name or "log evidence"
+
+    def check(self, tol: float) -> list[Diagnostic]:
+        """Doubts about the weights that matter at this accuracy."""
+        weighted, labels, constants = self.weighted, self.names.fitted.labels, self.names.constants
+        if constants:
+            weighted = attrs.evolve(weighted, table=np.delete(weighted.table, constants, axis=0))
+            labels = [label for row, label in enumerate(labels) if row not in constants]
+        return check_weights(weighted, labels, tol)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Array, ...]:
+        if not self.names.circles:
+            return self.weighted.own_moments
+        return self.weighted.moments(self.names.unwrapped(self.weighted.table, self.weights))
+
+    @functools.cached_property
+    def named_moments(self) -> Array:
+        """The mean, its error, the sd and its error, for each label: `(4, labels)`."""
+        found, names, derived = np.array(self._moments), self.names, self.samples.derived
+        found[0, names.constants] = self.weighted.table[names.constants, 0]
+        found[1:, names.constants] = 0
+        if derived is None or (filled := self.interpolated.derived) is None:
+            return found
+        found = np.hstack([found, self.moments_of(derived, filled)])
+        found[1::2, [label in names.poles for label in names.layout.labels]] = np.inf
+        return found
+
+    def moments_of(self, table: Array, filled_table: Array) -> Array:
+        """The same for other rows, given at the integrator's points and at the interpolated ones."""
+        if not self.interpolation:
+            return moments(self.weighted, table)
+        return filled_moments(self.weighted, table, self.dense, filled_table)
+
+    def drawn(self, n: int, rng: np.random.Generator) -> Array:
+        """A table of `n` equally weighted points in random order."""
+        n = as_count(n, self.names.layout.size)
+        samples = self.interpolation.for_draws(n, rng) if self.interpolation else self.samples
+        return samples.table.take(rng.permutation(samples.weighted.resample(n, rng)), axis=1)

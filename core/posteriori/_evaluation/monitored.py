@@ -1,0 +1,241 @@
+"""The wrapper through which every method sees a target: counts, budget and checks on values."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from posteriori._base.errors import BudgetExhausted, TargetError
+from posteriori._base.types import Array
+from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
+from posteriori._evaluation.journal import spans
+from posteriori._model.model import Model
+from posteriori._model.protocols import Target
+from posteriori._model.user_density import VECTORIZED_RULE, pandas_hint
+
+DEFAULT_BUDGET = 4_000_000
+DOUBLE, SINGLE = 2.0**-52, 2.0**-23
+KEPT_FAULTS = 100_000
+# A constant this far below the best value seen stands for zero density.
+SENTINEL_DEPTH = 80.0
+TRIAL_ROWS = 6
+# A batch is copied several times on its way to the function, so a larger one goes in blocks.
+MOST_NUMBERS_AT_ONCE = 2**22
+
+
+def precision(target: Target) -> float:
+    """The relative rounding error of the target's values: 2e-16, or 1e-7 for float32."""
+    return float(getattr(target, "precision", DOUBLE))
+
+
+class MonitoredTarget:
+    """A target, with its optional protocols, that is counted, budgeted and checked.
+
+    Attributes
+    ----------
+    faults
+        Batches of free points where the density was NaN or raised a domain error.
+    lowest, highest
+        The range of the finite values that the user's function returned.
+    """
+
+    def __init__(
+        self, target: Target, budget: int = DEFAULT_BUDGET, dispatcher: Dispatcher | None = None
+    ) -> None:
+        if not (hasattr(target, "space") and hasattr(target, "log_density")):
+            raise TargetError(
+                f"Expected a target, but got {target!r}. "
+                "Make one with po.from_log_density or po.from_likelihood."
+            )
+        self.target, self.space, self.budget = target, target.space, budget
+        self.dispatcher = dispatcher or Dispatcher()
+        self.model = target if isinstance(target, Model) else None
+        self.evaluations = 0
+        self.fault_count = 0
+        self.faults: list[Array] = []
+        self.lowest, self.highest = np.inf, -np.inf
+        self._highest_total = -np.inf
+        self._single = True
+        self._sentinels: list[float] = []
+        self.kernel: Any = target.log_density
+        if self.model:
+            self.kernel = copy.copy(self.model.kernel)
+            self.kernel.hid_nan = False
+        self._vectorized = self.model is None or self.model.kernel.vectorized
+        self._rows_checked = not self._vectorized
+        self.gradient = self._counted("gradient")
+        self.hessian = self._counted("hessian")
+        self.start = getattr(target, "start", None)
+        self.priors = getattr(target, "priors", None)
+        self.proper = getattr(target, "proper", True)
+        self.normalised = getattr(target, "normalised", False)
+        self.log_prior = getattr(target, "log_prior", None)
+        self.from_unit_cube = getattr(target, "from_unit_cube", None)
+
+    @property
+    def remaining(self) -> int:
+        return self.budget - self.evaluations
+
+    @property
+    def precision(self) -> float:
+        varied = self.evaluations > 16 and self.lowest < self.highest
+        return SINGLE if self._single and varied else DOUBLE
+
+    def _spend(self, count: int) -> None:
+        if count > self.remaining:
+            raise BudgetExhausted(
+                f"The method needs more than max_evaluations={self.budget:,} before it has any "
+                f"result: it has used {self.evaluations:,} and asks for {count:,} more."
+            )
+        self.evaluations += count
+
+    def map(self, kind: str, function: BatchFunction, rows: Array) -> Array:
+        """Evaluate any function of the user's: counted, recorded, and spread over the workers."""
+        self._spend(len(rows) * getattr(function, "cost", 1))
+        return self.dispatcher.map(kind, function, rows)
+
+    def _counted(self, kind: str) -> Callable[[Array], Array] | None:
+        if (function := getattr(self.target, kind, None)) is None:
+            return None
+        return functools.partial(self.map, kind, function)
+
+    def log_density(self, points: Array) -> Array:
+        points = np.asarray(points, dtype=float)
+        if points.ndim != 2 or points.shape[1] != self.space.dim:
+            raise TypeError(f"log_density takes shape (n, {self.space.dim}), not {points.shape}.")
+        if not np.isfinite(points).all():
+            usable = np.isfinite(points).all(1)
+            total = np.full(len(points), -np.inf)
+            total[usable] = self.log_density(points[usable])
+            return total
+        if not len(points):
+            return np.empty(0)
+        if points.size > MOST_NUMBERS_AT_ONCE:
+            blocks = spans(len(points), max(1, MOST_NUMBERS_AT_ONCE // self.space.dim))
+            return np.concatenate([self.log_density(points[block]) for block in blocks])
+        rows, total = self.model.base(points) if self.model else (points, np.zeros(len(points)))
+        if (possible := np.isfinite(total)).all():
+            return self._screened(self._evaluate(rows), total, points)
+        total[~possible] = -np.inf
+        if possible.any():
+            found = self._evaluate(rows[possible])
+            total[possible] = self._screened(found, total[possible], points[possible])
+        return total
+
+    def _call(self, rows: Array) -> Array:
+        self._spend(len(rows))
+        found = np.array(self.dispatcher.map("log_density", self.kernel, rows), dtype=float)
+        if self.model is None and (found.shape != (len(rows),) or (found == np.inf).any()):
+            raise TargetError(
+                f"log_density must give one number below +inf for each of {len(rows)} points, "
+                f"but gave {found!r:.200}."
+            )
+        return found
+
+    def _evaluate(self, rows: Array) -> Array:
+        if self._vectorized and self.dispatcher.batch_size is None and len(rows) > TRIAL_ROWS:
+            # A small trial comes first, since a whole batch may multiply the data out of memory.
+            trial, rest = rows[:TRIAL_ROWS], rows[TRIAL_ROWS:]
+            found = self._call(trial)
+            self._compare_rows(trial, found, calibrate=True)
+            return np.concatenate([found, self._evaluate(rest)])
+        found = self._call(rows)
+        if not self._rows_checked and np.isfinite(found).sum() > 3 and self.remaining >= 3:
+            self._compare_rows(rows, found, calibrate=False)
+        return found
+
+    def _compare_rows(self, rows: Array, found: Array, calibrate: bool) -> None:
+        """Evaluate the best few rows again in other company, which must not change them."""
+        best = np.sort(np.argsort(-found)[:3])[::-1]
+        if calibrate:
+            self._spend(len(best))
+            again = self.dispatcher.calibrate(self.kernel, rows[best])
+        else:
+            again = self._call(rows[best])
+        first = found[best]
+        finite = np.isfinite(first)
+        self._rows_checked = bool(finite.all())
+        rounding = 1e-4 if _fits_single(first[finite]) else 1e-10
+        with np.errstate(invalid="ignore"):
+            changed = finite & ~(np.abs(again - first) <= 1e-3 + rounding * np.abs(first))
+        if changed.any():
+            at = changed.argmax()
+            where = self.model.kernel.where(rows[best[at]]) if self.model else rows[best[at]]
+            raise TargetError(
+                f"At {where} the log density was {first[at]:.9g} in one batch and {again[at]:.9g} "
+                f"in another, so it mixes rows or is random. {VECTORIZED_RULE}"
+            )
+
+    def _screened(self, found: Array, base: Array, points: Array) -> Array:
+        """The log density, with faults and sentinels as zero. Keeps what the verdict needs."""
+        finite, low = found, found.min()
+        if not low > -np.inf:
+            if (faulty := np.isnan(found)).any():
+                if self.fault_count < KEPT_FAULTS:
+                    self.faults.append(points[faulty])
+                self.fault_count += int(faulty.sum())
+                found[faulty] = -np.inf
+            finite = found[found > -np.inf]
+            if not len(finite):
+                return found
+            low = finite.min()
+        self.lowest, self.highest = min(self.lowest, low), max(self.highest, finite.max())
+        self._single = self._single and _fits_single(finite)
+        total: Array = found + base
+        self._highest_total = max(self._highest_total, total.max())
+        if low < self.highest - SENTINEL_DEPTH or low < -1e17:
+            deep = (total < self._highest_total - SENTINEL_DEPTH) | (found < -1e17)
+            self._learn_sentinel(found[deep], points[deep])
+            for sentinel in self._sentinels:
+                total[deep & (found == sentinel)] = -np.inf
+        return total
+
+    def _learn_sentinel(self, found: Array, points: Array) -> None:
+        """A sentinel is a very low value that is the same at points which are far from alike."""
+        ranked = np.sort(found[found > -np.inf])
+        repeated = ranked[3:][ranked[3:] == ranked[:-3]]
+        if not len(repeated) or len(self._sentinels) >= 8:
+            return
+        values, counts = np.unique(repeated, return_counts=True)
+        value = values[counts.argmax()]
+        if value in self._sentinels or (value > self.highest - SENTINEL_DEPTH and value > -1e17):
+            return
+        # Symmetry and rounding repeat honest values too, but only among mirrored or close points,
+        # or along an axis that no longer matters.
+        sizes = np.sort(np.abs(points[found == value]), axis=0)
+        distinct = (np.diff(sizes, axis=0) > 1e-3 * sizes[1:]).sum(0)
+        if distinct.min() >= 3:
+            self._sentinels.append(value)
+
+    def refuse_as_empty(self) -> NoReturn:
+        """Say that no point tried had any density."""
+        cause = None
+        message = f"The density is zero at all {self.evaluations:,} points tried"
+        if self.faults:
+            point = self.faults[0][0]
+            if self.model:
+                cause = self.model.kernel.failure(self.space.natural(point[None])[0])
+            what = f"raised {cause!r}" if cause else "returned NaN"
+            message += f"; at {self.space.describe(point)} it {what}"
+        if self._vectorized and (hint := pandas_hint(cause)):
+            raise TargetError(f"{message}.{hint}") from cause
+        raise TargetError(
+            f"{message}. Check the function, its data and the supports, or give start= values "
+            "where the density is positive."
+        ) from cause
+
+
+def _fits_single(values: Array) -> bool:
+    """Whether every value has the 24 significant bits of a float32, or fewer."""
+    return not (np.ascontiguousarray(values).view(np.uint64) & np.uint64(2**29 - 1)).any()
+
+
+def refuse_as_empty(target: Target) -> NoReturn:
+    """Raise the TargetError for a target that had no density at any point tried."""
+    while not isinstance(target, MonitoredTarget) and hasattr(target, "target"):
+        target = target.target
+    if isinstance(target, MonitoredTarget):
+        target.refuse_as_empty()
+    raise TargetError("The density is zero at every point tried. Give start= values.")

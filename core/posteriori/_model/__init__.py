@@ -1,0 +1,1 @@
+"""The Target protocol, and the targets that are made from a user's function."""

@@ -1,0 +1,138 @@
+"""Targets made from a user's function."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori._base.float_errors import tolerant, tolerant_methods
+from posteriori._base.types import Array, Function
+from posteriori._model.derivatives import free_derivatives
+from posteriori._model.user_density import UserDensity
+from posteriori._space.space import Space
+from posteriori._space.supports import Support
+lazy from posteriori._priors.joint import Priors
+
+Start = Mapping[str, ArrayLike] | ArrayLike | None
+
+
+@tolerant_methods
+class Model:
+    """A user's log density or log likelihood, as a Target.
+
+    Its log density is the sum of the `kernel`, which is the user's function, and a cheap `base`:
+    the Jacobian and any priors.
+
+    Attributes
+    ----------
+    proper
+        False if a prior is known not to be normalised, so that there is no evidence.
+    normalised
+        Whether the density is known to have kept its constants.
+    batch_size
+        The most rows that one call of the kernel may get, or None to go by its memory use.
+    automatic_gradient
+        Whether a library derived the gradient, so that a faulty one is dropped and not refused.
+    """
+
+    batch_size: int | None = None
+    automatic_gradient = False
+
+    def __init__(
+        self,
+        kernel: UserDensity,
+        priors: Priors | None,
+        start: Start,
+        gradient: Function | None,
+        hessian: Function | None,
+    ) -> None:
+        self.kernel, self.priors, self.space = kernel, priors, kernel.space
+        self.proper = priors is None or priors.proper
+        self.normalised = priors is not None and priors.proper
+        self.start = None if start is None else self.space.start_point(start)
+        self.gradient, self.hessian = free_derivatives(kernel, priors, gradient, hessian)
+        self.log_prior = self._log_prior if priors else None
+        self.from_unit_cube = self._from_unit_cube if priors and priors.has_unit_cube else None
+
+    def __repr__(self) -> str:
+        return f"Target({self.space})"
+
+    def base(self, points: Array) -> tuple[Array, Array]:
+        """The kernel's rows for these points, and all of the log density but the kernel."""
+        rows, base = self.space.natural(points), self.space.log_jacobian(points)
+        if self.priors:
+            base += self.priors.of_rows(rows)
+        return rows, base
+
+    def log_density(self, points: Array) -> Array:
+        """The log density of free points `(n, dim)`."""
+        rows, total = self.base(np.asarray(points, dtype=float).reshape(-1, self.space.dim))
+        if (possible := total > -np.inf).any():
+            total[possible] += self.kernel(rows[possible])
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def _log_prior(self, points: Array) -> Array:
+        return self.base(points)[1]
+
+    def _from_unit_cube(self, uniform: Array) -> Array:
+        assert self.priors is not None
+        return self.space.unconstrain(self.priors.from_unit_cube(uniform))
+
+
+@tolerant
+def from_log_density(
+    f: Function,
+    params: Mapping[str, Support | ArrayLike] | Support,
+    *,
+    vectorized: bool = False,
+    gradient: Function | None = None,
+    hessian: Function | None = None,
+    start: Start = None,
+) -> Model:
+    """A target from an unnormalised log density of the natural values.
+
+    Parameters
+    ----------
+    f
+        The log density. It may return -inf.
+    params
+        Supports by name, and `f` is called by keyword; a number fixes a parameter. Or one
+        support, named `x`, and `f` takes one array.
+    vectorized
+        Whether `f` takes arguments with a leading batch axis and returns one value for each row.
+    gradient, hessian
+        Called like `f`, in natural coordinates. The gradient is a dict by name or one array; the
+        Hessian is a matrix over the flattened parameters in their declared order.
+    start
+        Natural values where the density is positive, in case the search cannot find any.
+    """
+    kernel = UserDensity(f, Space(params), vectorized, "log density")
+    return Model(kernel, None, start, gradient, hessian)
+
+
+@tolerant
+def from_likelihood(
+    f: Function,
+    priors: Mapping[str, Any] | Any,
+    *,
+    vectorized: bool = False,
+    gradient: Function | None = None,
+    hessian: Function | None = None,
+    start: Start = None,
+) -> Model:
+    """A target from a log likelihood and priors, which supply supports, starts and normalisation.
+
+    The other arguments are as in `from_log_density`, and derivatives are those of `f` alone.
+
+    Parameters
+    ----------
+    priors
+        Priors by name, where a number fixes a parameter; or one, named `x`. A prior is a
+        continuous SciPy distribution of either style; a list of them; what `iid`, `truncated`,
+        `mixture`, `lkj`, `flat` or `given` returns; a support, which is flat; or a function from
+        other parameters to a distribution.
+    """
+    joint = Priors(priors)
+    kernel = UserDensity(f, joint.space, vectorized, "log likelihood")
+    return Model(kernel, joint, start, gradient, hessian)

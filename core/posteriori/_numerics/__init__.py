@@ -1,0 +1,1 @@
+"""Arithmetic that methods share: differences, curvature, weights and distributions."""

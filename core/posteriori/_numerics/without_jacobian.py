@@ -1,0 +1,61 @@
+"""A target and its space, seen in natural coordinates."""
+
+import numpy as np
+
+from posteriori._base.types import Array
+from posteriori._evaluation.monitored import precision
+from posteriori._model.protocols import Target
+from posteriori._numerics.bounds import Slid, slide_to_bounds
+from posteriori._space.chain_rule import Pullback
+from posteriori._space.space import Space
+
+
+class WithoutJacobian:
+    """A target's log density of the natural values, still as a function of free points.
+
+    Its maximum is the textbook MAP. It is no density of the free points, so do not integrate it.
+    It keeps the target's gradient and Hessian.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.space = target, target.space
+        self.start = getattr(target, "start", None)
+        self.from_unit_cube = getattr(target, "from_unit_cube", None)
+        self.gradient = self._gradient if getattr(target, "gradient", None) else None
+        self.hessian = self._hessian if getattr(target, "hessian", None) else None
+
+    def __getattr__(self, name: str) -> object:
+        if name in {"remaining", "lowest", "highest"}:
+            return getattr(self.target, name)
+        raise AttributeError(name)
+
+    @property
+    def precision(self) -> float:
+        return precision(self.target)
+
+    def log_density(self, points: Array) -> Array:
+        found = np.array(self.target.log_density(points), dtype=float)
+        possible = found > -np.inf
+        found[possible] -= self.space.log_jacobian(points[possible])
+        return found
+
+    def slide_to_bounds(self, point: Array, value: float, movable: Array) -> Slid:
+        """Put each movable coordinate on its bound if the density is highest there.
+
+        The result has the new `point` and `value`, a mask of the coordinates `held` on a bound,
+        and `pole`: a coordinate towards whose bound the density grows without limit, or None.
+        """
+        return slide_to_bounds(self, point, value, movable)
+
+    def _gradient(self, points: Array) -> Array:
+        found: Array = self.target.gradient(points)  # type: ignore[attr-defined]
+        return np.asarray(found - Pullback(self.space).gradient(points))
+
+    def _hessian(self, points: Array) -> Array:
+        found: Array = self.target.hessian(points)  # type: ignore[attr-defined]
+        return np.asarray(found - Pullback(self.space).hessian(points))
+
+
+def natural_jacobian(space: Space, point: Array) -> Array:
+    """The derivatives of the flattened natural values at one free point, `(layout.size, dim)`."""
+    return np.asarray(Pullback(space).jacobian(point[None])[0])

@@ -1,0 +1,1 @@
+"""Priors, from SciPy's distributions and from functions of other parameters."""

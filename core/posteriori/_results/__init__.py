@@ -1,0 +1,1 @@
+"""What methods return, and when an integrator may stop."""

@@ -1,0 +1,148 @@
+"""The result of an Approximator."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+lazy from scipy.stats import qmc
+
+from posteriori._analysis.summary import LEVELS, text_table
+from posteriori._base.diagnostic import Diagnostic, as_diagnostics
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.float_errors import tolerant_methods
+from posteriori._base.types import Array, Seed, Values
+from posteriori._base.validation import as_count, as_shares
+from posteriori._estimation.designs import Independent
+from posteriori._estimation.quantities import Names
+from posteriori._estimation.sample_table import SampleTable
+from posteriori._estimation.solution import Solution
+from posteriori._estimation.weighted_sample import WeightedSample
+from posteriori._model.protocols import Distribution
+from posteriori._results.mode import significant
+from posteriori._space.space import Space
+
+PLOTTED_DRAWS = 40_000
+SUMMARY_POINTS, SUMMARY_NUMBERS = 2**15, 2**23
+
+
+@attrs.frozen(eq=False, repr=False)
+class ApproximateSummary:
+    """Plain numbers by column, one for each label. `summary["beta"]["mean"]` is one of them."""
+
+    header: list[str]
+    labels: list[str]
+    columns: dict[str, Array]
+    footer: list[str]
+
+    def __getitem__(self, label: str) -> dict[str, float]:
+        at = dict(zip(self.labels, range(len(self.labels)), strict=True))[label]
+        return {title: float(column[at]) for title, column in self.columns.items()}
+
+    def __contains__(self, label: object) -> bool:
+        return label in self.labels
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row for each label."""
+        return import_extra("pandas", "pandas").DataFrame(self.columns, index=self.labels)
+
+    def __repr__(self) -> str:
+        spreads = self.columns["sd"]
+        rows = [
+            [label, *(significant(column[i], spreads[i], 4) for column in self.columns.values())]
+            for i, label in enumerate(self.labels)
+        ]
+        return "\n".join([*self.header, text_table([["", *self.columns], *rows]), *self.footer])
+
+
+@tolerant_methods
+@attrs.frozen(eq=False, kw_only=True, repr=False)
+class Approximation:
+    """A tractable distribution that stands in for a posterior. Its error is not measured.
+
+    An Approximator gives the first field, and may give the next two.
+
+    Attributes
+    ----------
+    distribution
+        Of free points: it has `sample(n, rng)` and `log_density(points)`.
+    log_evidence
+        The method's estimate as a plain number, or None.
+    diagnostics
+        Reasons to doubt the fit, beyond its being an approximation.
+    """
+
+    distribution: Distribution
+    log_evidence: float | None = None
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
+    space: Space | None = None
+    evaluations: int = 0
+
+    def _named_space(self) -> Space:
+        if self.space is None:
+            raise TypeError("This Approximation has no parameter names. Get it by po.approximate.")
+        return self.space
+
+    def draws(self, n: int, *, rng: Seed = None) -> Values:
+        """`n` independent draws of natural values by name. Any outside the support are redrawn."""
+        space, rng = self._named_space(), np.random.default_rng(rng)
+        n = as_count(n, space.layout.size)
+        points, drawn = np.empty((0, space.dim)), 0
+        while len(points) < n:
+            if drawn > 1000 * (len(points) + 10):
+                raise TargetError("Almost none of this approximation lies inside the support.")
+            size = max(n - len(points), 256 if drawn else 1)
+            found, drawn = self.distribution.sample(size, rng), drawn + size
+            points = np.concatenate([points, found[np.isfinite(found).all(1)]])
+        return space.constrain(points[:n])
+
+    def summary(self, levels: Sequence[float] = LEVELS) -> ApproximateSummary:
+        """The means, sds and quantiles of the natural values under this approximation."""
+        space, shares = self._named_space(), as_shares("A level", levels).ravel()
+        points = self._even_points(space.dim)
+        inside = np.isfinite(points).all(1)
+        if not inside.any():
+            raise TargetError("Almost none of this approximation lies inside the support.")
+        weights = np.full(inside.sum(), 1 / inside.sum())
+        with np.errstate(all="ignore"):
+            table = Names.of(space).unwrapped(space.natural(points[inside]).T, weights)
+            columns = {"mean": table.mean(1), "sd": table.std(1)}
+            found = np.quantile(table, shares, axis=1)
+        columns |= {f"{100 * share:g}%": row for share, row in zip(shares, found, strict=True)}
+        state = "APPROXIMATION IN DOUBT" if self.diagnostics else "Approximation"
+        header = [f"{state}, from {self.evaluations:,} evaluations. Its error is not measured."]
+        header += [f"  {diagnostic}" for diagnostic in self.diagnostics]
+        footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
+        if inside.mean() < 0.999:
+            footer.append(
+                f"{1 - inside.mean():.1%} of it lies outside the support, and is cut off."
+            )
+        return ApproximateSummary(header, space.layout.labels, columns, footer)
+
+    def _even_points(self, dim: int) -> Array:
+        """The same points every time, spread evenly if the distribution maps the unit cube."""
+        power = int(math.log2(min(SUMMARY_POINTS, SUMMARY_NUMBERS // dim)))
+        rng = np.random.default_rng(0)
+        if not (from_unit_cube := getattr(self.distribution, "from_unit_cube", None)):
+            return self.distribution.sample(2**power, rng)
+        return np.asarray(from_unit_cube(qmc.Sobol(dim, rng=rng).random_base2(power) + 2.0**-31))
+
+    def __repr__(self) -> str:
+        if self.space is None:
+            return f"Approximation({self.distribution!r}, log_evidence={self.log_evidence})"
+        return repr(self.summary())
+
+
+def as_draws(approximation: Approximation) -> Solution:
+    """Enough of its draws to be plotted as a posterior is."""
+    space, count = approximation._named_space(), PLOTTED_DRAWS
+    drawn = approximation.draws(count, rng=0)
+    table = np.concatenate([values.reshape(count, -1).T for values in drawn.values()])
+    weighted = WeightedSample(table, np.full(count, 1 / count), Independent(count))
+    return Solution(
+        samples=SampleTable(weighted, space.unconstrain(drawn)),
+        names=Names.of(space),
+        log_evidence=None,
+        diagnostics=approximation.diagnostics,
+    )

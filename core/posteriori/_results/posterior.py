@@ -1,0 +1,404 @@
+"""The result of every integrator."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posteriori._analysis.export import to_arviz
+from posteriori._analysis.summary import LEVELS, Summary, summarize
+from posteriori._base.diagnostic import Diagnostic
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.estimate import Estimate
+from posteriori._base.float_errors import tolerant, tolerant_methods
+from posteriori._base.types import Array, Function, Seed, Values
+from posteriori._base.validation import as_count, as_mass, as_shares
+from posteriori._estimation.chains import Chained
+from posteriori._estimation.constructors import (
+    Fill,
+    as_points,
+    interpolation,
+    solution_of,
+    weighed,
+)
+from posteriori._estimation.designs import Deterministic, Independent, Replicated
+from posteriori._estimation.expectations import log_mean, mean_and_sd, with_derived
+from posteriori._estimation.hdi import shortest_intervals
+from posteriori._estimation.moments import is_indicator, quantiles, shaped
+from posteriori._estimation.quantities import Quantity, Selection
+from posteriori._estimation.solution import Solution
+from posteriori._model.protocols import Target
+from posteriori._results.approximation import Approximation, as_draws
+lazy from posteriori._analysis.diagnostic_plots import plot_diagnostics
+lazy from posteriori._analysis.plots import plot
+lazy from posteriori._analysis.reweighting import reweighted
+lazy from posteriori._analysis.storage import read, save
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@tolerant_methods
+@attrs.frozen(eq=False, repr=False)
+class Posterior:
+    """A posterior as weighted points. Every estimate from it carries its numerical error.
+
+    A quantity `q` is a name or a function. A function gets the parameters that it names, one
+    point at a time unless `vectorized=True`, and only at points with mass.
+    """
+
+    _solution: Solution
+
+    @classmethod
+    def from_samples(
+        cls, target: Target, points: ArrayLike, log_weights: ArrayLike | None = None
+    ) -> Posterior:
+        """From independent free points `(n, dim)` and their log density minus log proposal.
+
+        Without weights the points are exact draws, which give no evidence.
+        """
+        flat = as_points(points, target, "n, dim")
+        logs = np.zeros(len(flat)) if log_weights is None else np.asarray(log_weights)
+        kept = weighed(target, flat, logs - math.log(len(flat)), Independent(len(flat)))
+        return cls(solution_of(target, kept, evidence=log_weights is not None))
+
+    @classmethod
+    def from_replicates(
+        cls,
+        target: Target,
+        points: Sequence[ArrayLike] | Array,
+        log_weights: Sequence[ArrayLike] | Array,
+    ) -> Posterior:
+        """From independent replicates: points `(r, n, dim)` and log weights `(r, n)`.
+
+        Within a replicate the points may depend on each other in any way, as long as the mean of
+        its weights is an unbiased estimate of the evidence. Use 8 replicates or more.
+        """
+        stack = as_points(np.asarray(points), target, "replicates, n, dim")
+        (count, size, dim), logs = stack.shape, np.asarray(log_weights, dtype=float)
+        if count < 2 or logs.shape != (count, size):
+            raise ValueError(
+                f"Expected two replicates or more, and log weights of shape {(count, size)}, "
+                f"but got {logs.shape}."
+            )
+        logs, design = logs.ravel(), Replicated(size * np.arange(count + 1))
+        kept = weighed(target, stack.reshape(-1, dim), logs - math.log(logs.size), design)
+        return cls(solution_of(target, kept, evidence=True))
+
+    @classmethod
+    def from_chains(cls, target: Target, points: ArrayLike) -> Posterior:
+        """From Markov chains after warm-up, `(steps, chains, dim)`. They give no evidence."""
+        stack = as_points(points, target, "steps, chains, dim")
+        steps, chains, dim = stack.shape
+        if steps < 4 or not np.isfinite(stack).all():
+            raise ValueError(f"Chains need finite points and 4 steps or more; got {steps} steps.")
+        flat = stack.reshape(-1, dim)
+        kept = weighed(target, flat, np.zeros(len(flat)), Chained(steps, chains))
+        return cls(solution_of(target, kept, evidence=False))
+
+    @classmethod
+    def from_rule(
+        cls,
+        target: Target,
+        points: ArrayLike,
+        log_weights: ArrayLike,
+        rivals: ArrayLike,
+        *,
+        fill: Fill | None = None,
+    ) -> Posterior:
+        """From a quadrature rule, whose weights include the density and sum to the evidence.
+
+        Parameters
+        ----------
+        rivals
+            Log weights `(m, n)` of cruder rules on the same points, -inf where a rule has no
+            node. An estimate's error is its largest disagreement with them.
+        fill
+            `fill(r, n, rng)` gives `r` independent replicates of `n` random points from between the
+            nodes, one after another; their log weights under an interpolated density; and those
+            under rival interpolations, `(m, r * n)`. Quantiles, probabilities and draws come from
+            it. Without it they are as coarse as the nodes.
+        """
+        flat = as_points(points, target, "n, dim")
+        kept = weighed(target, flat, log_weights, Deterministic(), np.atleast_2d(rivals))
+        maker = fill and interpolation(target, fill, kept.weighted)
+        return cls(solution_of(target, kept, evidence=True, interpolation=maker))
+
+    def annotated(
+        self,
+        *,
+        diagnostics: Iterable[Diagnostic | str] = (),
+        log_evidence: Estimate | None = None,
+        **details: Any,
+    ) -> Posterior:
+        """A copy with more doubts or `details`, or with evidence that was found in another way."""
+        return Posterior(self._solution.annotated(diagnostics, log_evidence, **details))
+
+    @property
+    def log_evidence(self) -> Estimate | None:
+        """The log of the density's integral. None under a flat prior, or if the method has none."""
+        return self._solution.log_evidence
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """Every reason to doubt the result."""
+        return self._solution.diagnostics
+
+    @property
+    def evaluations(self) -> int:
+        """How many times the density, or a derivative, was evaluated."""
+        return self._solution.evaluations
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """Facts about the run, such as its `route` or an `acceptance_rate`."""
+        return self._solution.details
+
+    @property
+    def tol(self) -> float | None:
+        """The accuracy that the result was held to, or None if it has not been judged."""
+        return self._solution.tol
+
+    @property
+    def proper(self) -> bool:
+        """Whether no prior is flat."""
+        return self._solution.proper
+
+    @property
+    def normalised(self) -> bool:
+        """Whether the model's priors came with their constants."""
+        return self._solution.normalised
+
+    @property
+    def points(self) -> Array:
+        """The free points with mass, `(n, dim)`."""
+        return self._solution.points
+
+    @property
+    def weights(self) -> Array:
+        """The points' weights, which sum to one."""
+        return self._solution.weights
+
+    @property
+    def converged(self) -> bool:
+        """Whether `tol` was met and no check failed."""
+        return self._solution.converged
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size: Kish's for weighted points, the least one for chains.
+
+        Grids and Sobol points give far smaller errors than it suggests.
+        """
+        return self._solution.ess
+
+    def mean(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
+        """The posterior expectation of a quantity.
+
+        The error is infinite for a function whose tail is seen to be too heavy for a mean.
+        """
+        return mean_and_sd(self._solution, q, vectorized)[0]
+
+    def sd(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
+        """The posterior standard deviation of a quantity."""
+        return mean_and_sd(self._solution, q, vectorized)[1]
+
+    def cov(self) -> Estimate:
+        """The covariance matrix of the flattened parameters, in their declared order."""
+        table = self._solution.names.unwrapped(self._solution.weighted.table, self.weights)
+        with np.errstate(divide="ignore"):  # A constant entry has no scale to divide by.
+            return Estimate(*self._solution.weighted.covariance(table))
+
+    def quantile(self, q: Quantity, level: ArrayLike, *, vectorized: bool = False) -> Estimate:
+        """A quantity's quantile. Several levels add a leading axis."""
+        levels = as_shares("A level", level)
+        table, shape = self._solution.names.look_up(q, self._solution.interpolated, vectorized)
+        found = quantiles(self._solution.dense, table, levels.ravel())
+        return shaped([part.T for part in found], levels.shape + shape)
+
+    def interval(
+        self, q: Quantity, mass: float = 0.95, *, vectorized: bool = False
+    ) -> tuple[Estimate, Estimate]:
+        """The ends of the central interval that holds this much of a quantity's mass."""
+        share = as_shares("The mass", mass)
+        ends = self.quantile(q, [(1 - share) / 2, (1 + share) / 2], vectorized=vectorized)
+        return ends[0], ends[1]
+
+    def hdi(
+        self, q: Quantity, mass: float = 0.95, *, vectorized: bool = False
+    ) -> tuple[Estimate, Estimate]:
+        """The ends of the highest-density interval: the shortest that holds this much mass.
+
+        It is always one interval, so between separate peaks it takes in the valley.
+        """
+        share = as_mass(mass)
+        table, shape = self._solution.names.look_up(q, self._solution.interpolated, vectorized)
+        ends = shaped(shortest_intervals(self._solution.dense, table, share), (2, *shape))
+        return ends[0], ends[1]
+
+    def probability(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
+        """The posterior probability that a function of the parameters is true."""
+        table, shape = self._solution.names.look_up(q, self._solution.interpolated, vectorized)
+        if not is_indicator(table):
+            raise TargetError("probability needs true or false, as in `lambda beta: beta > 0`.")
+        return shaped(self._solution.dense.probabilities(table), shape)
+
+    def log_predictive_density(
+        self, log_density: Function, *, vectorized: bool = False
+    ) -> Estimate:
+        """The log of the posterior mean of p(new | theta), given a function for its log."""
+        return log_mean(self._solution, log_density, vectorized)
+
+    def draws(self, n: int = 4000, rng: Seed = None) -> Values:
+        """`n` equally weighted draws by name, in random order. Past `ess` they add nothing."""
+        return self._solution.names.layout.split(
+            self._solution.drawn(n, np.random.default_rng(rng)).T
+        )
+
+    def predict(
+        self, simulate: Function, n: int = 4000, rng: Seed = None, *, vectorized: bool = False
+    ) -> Array:
+        """`n` outcomes of `simulate`, which gets a draw of the parameters it names, and `rng`."""
+        rng = np.random.default_rng(rng)
+        return self._solution.names.evaluate(
+            simulate, self._solution.drawn(n, rng), vectorized, rng=rng
+        )
+
+    def derive(
+        self,
+        quantities: Mapping[str, Function] | None = None,
+        /,
+        *,
+        vectorized: bool = False,
+        **named: Function,
+    ) -> Posterior:
+        """A copy that knows more quantities by name, as in `derive(ratio=lambda a, b: a / b)`.
+
+        They may be scalars or arrays, and may use earlier ones. They join the summary, plots,
+        draws, exports and saved file, and play no part in the verdict.
+        """
+        if not isinstance(quantities, Mapping | None):
+            raise TargetError("Give each quantity a name, as in derive(ratio=lambda a, b: a / b).")
+        posterior = self._solution
+        for name, function in {**(quantities or {}), **named}.items():
+            posterior = with_derived(posterior, name, function, vectorized)
+        return Posterior(posterior)
+
+    def with_priors(
+        self, priors: Mapping[str, Any] | Any, *, tol: float | None = None
+    ) -> Posterior:
+        """The posterior under other priors, by reweighting, with no call of the likelihood.
+
+        Parameters
+        ----------
+        priors
+            New priors for some or all parameters, as `from_likelihood` takes them.
+        tol
+            The accuracy that the result is held to. Reweighting loses some, so the default is
+            three times the run's own, and at least 0.03.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the new priors lead where the run has too few points, or none.
+        """
+        return Posterior(reweighted(self._solution, priors, tol))
+
+    def summary(
+        self, names: Selection = None, *, levels: ArrayLike = LEVELS, hdi: float | None = None
+    ) -> Summary:
+        """The mean, sd and quantiles of these names, by default all, derived ones included.
+
+        `hdi` adds the ends of the highest-density interval with that mass.
+        """
+        return summarize(self._solution, self._solution.names.selected(names), levels, hdi)
+
+    def plot(
+        self,
+        names: Selection = None,
+        *,
+        overlay: Any = None,
+        mass: float = 0.95,
+        pairs: bool | None = None,
+    ) -> Figure:
+        """A Matplotlib figure of the marginals with their central intervals, and of the pairs.
+
+        Parameters
+        ----------
+        names
+            The names, or entries such as `beta[0]`, to show. The default is all.
+        overlay
+            Another Posterior or an Approximation to draw in outline, a list of them, or a dict of
+            them by their labels in the legend.
+        mass
+            The mass of the intervals and of the outer contours. The inner ones hold half as much.
+        pairs
+            Whether to show pairs. The default is to do so for up to 12 entries.
+        """
+        layers = [("posterior", self._solution), *_overlays(overlay)]
+        return plot(layers, names, as_mass(mass), pairs)
+
+    def plot_diagnostics(self) -> Figure:
+        """A Matplotlib figure of the verdict, the errors against `tol`, and the weights."""
+        return plot_diagnostics(self._solution)
+
+    def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
+        """`n` draws for ArviZ, in an order that shows their true effective size.
+
+        They form one chain, unless they came from Markov chains, which are kept apart and thinned.
+        """
+        return to_arviz(
+            self._solution,
+            as_count(n, self._solution.names.layout.size),
+            np.random.default_rng(rng),
+        )
+
+    def to_pandas(self, n: int = 4000, rng: Seed = None) -> Any:
+        """The `draws` as a pandas frame, one column for each entry."""
+        pandas = import_extra("pandas", "pandas")
+        table = self._solution.drawn(n, np.random.default_rng(rng))
+        return pandas.DataFrame(table.T, columns=self._solution.names.layout.labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.npz` archive, atomically and at exactly this path. `load` reads it."""
+        save(self._solution, path)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def _overlays(overlay: Any) -> list[tuple[str, Solution]]:
+    """What a plot is to draw in outline, each with its title."""
+    if isinstance(overlay, Mapping):
+        titles, results = [*map(str, overlay)], [*overlay.values()]
+    else:
+        results = [*overlay] if isinstance(overlay, Sequence) else [overlay] * (overlay is not None)
+        titles = ["approximation" if isinstance(r, Approximation) else "overlay" for r in results]
+        if len(titles) > 1:
+            titles = [f"{title} {i + 1}" for i, title in enumerate(titles)]
+    for result in results:
+        if not isinstance(result, Posterior | Approximation):
+            raise TargetError(f"An overlay is a Posterior or an Approximation, not {result!r:.80}.")
+    solutions = [r._solution if isinstance(r, Posterior) else as_draws(r) for r in results]
+    return [*zip(titles, solutions, strict=True)]
+
+
+@tolerant
+def load(path: str | os.PathLike[str]) -> Posterior:
+    """Read a Posterior that `Posterior.save` wrote. No code in the file is ever run.
+
+    It gives the same values and errors, and answers new questions, without the model.
+
+    Raises
+    ------
+    FileFormatError
+        If the file is damaged, is not a saved Posterior, or is in a newer format.
+    """
+    return Posterior(read(path))

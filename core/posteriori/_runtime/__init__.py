@@ -1,0 +1,1 @@
+"""One run of a method: its seed, workers, checkpoint, progress and final checks."""

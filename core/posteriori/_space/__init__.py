@@ -1,0 +1,1 @@
+"""Named parameters, their supports, and the map to free (unconstrained) coordinates."""

@@ -1,0 +1,1 @@
+"""Families of distributions, the transforms that they are made of, and their fitting."""

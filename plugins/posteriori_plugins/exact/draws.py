@@ -1,0 +1,56 @@
+"""What the methods that work from exact draws share."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import posteriori as po
+
+MOST_NUMBERS = 2**24
+# Draws are exact without a mean, so these doubts wait in their details for an integrator.
+MOMENT_DOUBTS = "moment_doubts"
+
+
+def is_improper(doubts: Iterable[po.Diagnostic]) -> bool:
+    return any(doubt.improper for doubt in doubts)
+
+
+def as_draws(
+    points: po.Array,
+    log_evidence: po.Estimate | None,
+    doubts: Iterable[po.Diagnostic],
+    **details: Any,
+) -> po.Draws:
+    """Draws that are in doubt only for what bears on their exactness."""
+    doubts = list(doubts)
+    if moments := [d for d in doubts if d.code in {"no_mean", "no_variance"}]:
+        details[MOMENT_DOUBTS] = moments
+    return po.Draws(points, log_evidence, [d for d in doubts if d not in moments], details)
+
+
+def averaged(target: po.Target, draws: po.Draws) -> po.Posterior:
+    """The posterior of equally weighted draws, with all that their sampler knew."""
+    details = dict(draws.details)
+    doubts = [*draws.diagnostics, *details.pop(MOMENT_DOUBTS, ())]
+    posterior = po.Posterior.from_samples(target, draws.points)
+    return posterior.annotated(diagnostics=doubts, log_evidence=draws.log_evidence, **details)
+
+
+def average_until_met(
+    target: po.Target, stop: po.Stop, extended: Callable[[int], po.Draws]
+) -> po.Posterior:
+    """Average ever more draws until `stop` is met.
+
+    `extended(n)` gives all draws so far: `n` of them, or fewer if the budget allows no more.
+    """
+    most = MOST_NUMBERS // max(target.space.dim, 4)
+    wanted = math.ceil(min(1.01 / stop.tol**2 + 100, most))
+    while True:
+        posterior = averaged(target, draws := extended(wanted))
+        shortfall, count = stop.shortfall(posterior), len(draws.points)
+        hopeless = any(doubt.fault == "model" for doubt in posterior.diagnostics)
+        if shortfall <= 1 or hopeless or count < wanted or count >= most:
+            return posterior
+        if any(doubt.fault == "model" for doubt in stop.doubts(posterior)):
+            return posterior
+        wanted = min(math.ceil(1.2 * min(shortfall, 3) ** 2 * count), most)

@@ -1,0 +1,1 @@
+"""Nested Laplace approximations, for targets that are normal given a few hyperparameters."""

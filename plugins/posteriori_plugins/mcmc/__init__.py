@@ -1,0 +1,1 @@
+"""Markov kernels, which move many particles at once."""

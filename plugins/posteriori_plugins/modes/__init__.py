@@ -1,0 +1,1 @@
+"""Finding where a target's mass lies, and whether there is a finite amount of it."""

@@ -1,0 +1,167 @@
+"""Looking round from the known peaks for signs of others."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+import posteriori as po
+from posteriori_plugins.modes.batched_newton import LocalMode, rises_again
+from posteriori_plugins.optimization.starts import remaining, scatter
+
+SHARES = np.array([0.2, 0.45, 0.72, 1.0])
+# In one or two dimensions a net of this mesh, in sds, is cast this far each way.
+NET_REACH, NET_MESH = 32.0, {1: 0.5, 2: 2.0}
+
+
+def _far_points(
+    target: po.Target, peak: LocalMode, count: int, rng: np.random.Generator
+) -> po.Array:
+    """Twice `count` points across the supports, and `count` more some way round a peak."""
+    space, sds = target.space, np.linalg.norm(peak.gaussian.root, axis=1)
+    around = rng.standard_normal((count, space.dim)) * (4 * 15 ** rng.random((count, 1)))
+    around *= np.minimum(sds, np.where(space.linear, np.inf, 0.2)) * min(1, 2 / space.dim**0.5)
+    return np.concatenate([scatter(target, 2 * count, rng), peak.gaussian.mean + around])
+
+
+def _mirrors(space: po.Space, point: po.Array) -> po.Array:
+    """Where a twin peak would be if a sign, or the labels of a mixture, did not matter."""
+    signed = np.flatnonzero(space.linear | space.boxed)[:12]
+    flips = np.ones((len(signed) + 1, space.dim))
+    flips[np.arange(len(signed)), signed] = flips[-1, space.linear] = -1
+    images, values = [flips * point], space.constrain(point)
+    lengths = {value.shape[0] for value in values.values() if value.ndim} & set(range(2, 7))
+    for length in sorted(lengths):
+        alike = [name for name, value in values.items() if value.shape[:1] == (length,)]
+        orders = np.tile(np.arange(length), (length * (length - 1) // 2, 1))
+        for order, (i, j) in zip(orders, itertools.combinations(range(length), 2), strict=True):
+            order[[i, j]] = j, i
+        swapped = {
+            name: value[orders] if name in alike else np.stack([value] * len(orders))
+            for name, value in values.items()
+        }
+        relabelled = space.unconstrain(swapped)[:6]
+        images.append(relabelled)
+        if length == 2:  # Two components' shares are often one number.
+            images.append(relabelled * np.where(space.boxed, -1, 1))
+    if (order := _renumbered(space)) is not None:
+        images.append(point[order] * np.array([1 + 0 * point, np.where(space.boxed, -1, 1)]))
+    joined = np.concatenate(images)
+    return np.asarray(joined[np.isfinite(joined).all(1)])
+
+
+def _renumbered(space: po.Space) -> po.Array | None:
+    """The coordinates with each numbered pair of parameters, such as mu1 and mu2, exchanged."""
+    order, first = np.arange(space.dim), dict[tuple[str, int], slice]()
+    for name, columns in space.columns.items():
+        if (stem := name.rstrip("0123456789")) != name:
+            key = stem, columns.stop - columns.start
+            if other := first.pop(key, None):
+                order[columns], order[other] = order[other].copy(), order[columns].copy()
+            else:
+                first[key] = columns
+    return None if (np.diff(order) == 1).all() else order
+
+
+def _net(space: po.Space, peak: LocalMode) -> po.Array:
+    """A lattice of natural values round a peak, `(..., dim)`, with NaN outside the supports."""
+    ticks = np.arange(-NET_REACH, NET_REACH + 1e-9, NET_MESH[space.dim])
+    offsets = np.stack(np.meshgrid(*[ticks] * space.dim, indexing="ij"), axis=-1)
+    mean, root = peak.gaussian.mean, peak.gaussian.root
+    if space.layout.size > space.dim:
+        return np.asarray(mean + offsets @ root.T)
+    rows = space.natural(np.concatenate([mean[None], mean + 0.01 * root.T]))
+    return space.unconstrain(rows[0] + offsets @ (100 * (rows[1:] - rows[0])))
+
+
+class Starts(NamedTuple):
+    """Points that may belong to an unknown peak, likeliest first; and values at extra points."""
+
+    points: po.Array
+    values: po.Array
+    extra_values: po.Array
+
+
+def propose_starts(
+    target: po.Target,
+    peaks: list[LocalMode],
+    effort: int,
+    extra: po.Array,
+    rng: np.random.Generator,
+    *,
+    cast_net: bool,
+) -> Starts:
+    """Search for signs of further peaks. `extra` points share the call."""
+    space, dim, count = target.space, target.space.dim, 12 * effort
+    mirrors = [_mirrors(space, peak.gaussian.mean) for peak in peaks[:effort]]
+    ends = np.concatenate([_far_points(target, peaks[0], count, rng), *mirrors])
+    nearest = np.array([peak.distances(ends) for peak in peaks]).argmin(0)
+    origins = np.array([peak.gaussian.mean for peak in peaks])[nearest, None]
+    paths = origins + SHARES[:, None] * (ends[:, None] - origins)
+    net = _net(space, peaks[0]) if dim <= 2 and cast_net else np.empty((0, dim))
+    batches = [paths.reshape(-1, dim), net.reshape(-1, dim), extra]
+    found = target.log_density(np.concatenate(batches))
+    along, on_net, extra_values = np.split(found, np.cumsum([len(b) for b in batches[:2]]))
+    along = along.reshape(len(ends), -1)
+    tops = np.array([peak.log_density for peak in peaks])[nearest, None]
+    risen = rises_again(target, np.column_stack([tops, along]))[:, 1:]
+    rows = np.flatnonzero(risen.any(1))
+    best = np.where(risen, along, -np.inf).argmax(1)[rows]
+    signs = [(paths[rows, best], along[rows, best])]
+    # The other signs go first, since a bump is often only the side of a curved ridge.
+    if net.size:
+        summits = _summits(on_net.reshape(net.shape[:-1])).ravel()
+        summits &= np.min([peak.distances(batches[1]) for peak in peaks], axis=0) > 3
+        signs.insert(0, (batches[1][summits], on_net[summits]))
+    elif _unexplained_points(space, peaks, ends[: 3 * count], along[: 3 * count, -1]) is not None:
+        # Where the known peaks predict far values, any lone point can betray another peak.
+        size = min(min(150 * dim, 1000) * min(effort, 2), remaining(target) // 12)
+        points = np.concatenate([batches[0], _far_points(target, peaks[0], size, rng)])
+        values = np.append(along, target.log_density(points[along.size :]))
+        if (odd := _unexplained_points(space, peaks, points, values)) is not None:
+            signs.insert(0, (points[odd], values[odd]))
+    ranked = [(points[order := np.argsort(-values)], values[order]) for points, values in signs]
+    points, values = map(np.concatenate, zip(*ranked, strict=True))
+    return Starts(points, values, extra_values)
+
+
+def _unexplained_points(
+    space: po.Space, peaks: list[LocalMode], points: po.Array, values: po.Array
+) -> po.Array | None:
+    """Points far higher than others as distant; None unless the peaks are elliptical."""
+    heights = []
+    for peak in peaks:
+        offsets, share = points - peak.gaussian.mean, special.expit(peak.gaussian.mean)
+        natural = (special.expit(points) - share) / (share * (1 - share))
+        sds = np.where(space.boxed, natural, offsets) @ peak.whitener
+        # A peak's place and curvature in a logit include those of the Jacobian, which is taken out.
+        tilt, boxed = 1 - 2 * share[space.boxed], natural[:, space.boxed]
+        unbent = np.square(boxed) @ (1 + tilt**2) / 4 - boxed @ tilt
+        heights.append(peak.log_density - np.square(sds).sum(1) / 2 + unbent)
+    top = max(peak.log_density for peak in peaks)
+    expected = top - np.max(heights, axis=0)
+    values = values - space.log_jacobian(points) + space.log_jacobian(peaks[0].gaussian.mean)
+    rows = np.flatnonzero((expected > 10) & (values > -np.inf))
+    rows = rows[np.argsort(expected[rows])]
+    ratios = np.log(np.maximum(top - values[rows], 1e-9) / expected[rows])
+    # Tails of any weight will do, as long as the fall depends on distance alone.
+    trend = np.diff(ratios) / np.diff(np.log(expected[rows]))
+    steady = (np.abs(np.diff(trend)) < 0.15) | (np.abs(np.diff(ratios[1:])) < 0.025)
+    if len(rows) < 12 or (steady.mean() < 0.3 and np.mean(np.abs(ratios) < 0.01) < 0.15):
+        return None
+    later = np.lib.stride_tricks.sliding_window_view(np.pad(ratios, (0, 7), "edge"), 8).max(1)
+    return np.asarray(rows[ratios < later - 0.1])
+
+
+def _summits(heights: po.Array) -> po.Array:
+    """Which nodes of a lattice are above all of their neighbours."""
+    padded = np.pad(heights, 1, constant_values=-np.inf)
+    above = heights > -np.inf
+    for shift in itertools.product(range(3), repeat=heights.ndim):
+        if set(shift) != {1}:
+            above &= (
+                heights
+                > padded[tuple(slice(i, i + n) for i, n in zip(shift, heights.shape, strict=True))]
+            )
+    return above

@@ -1,0 +1,61 @@
+"""A wide, cheap first look at a target."""
+
+import numpy as np
+
+import posteriori as po
+from posteriori.toolkit import refuse_as_empty
+
+FIRST_LOOK = 96
+SEARCH_ROUNDS = (512, 4096, 16384)
+
+
+def remaining(target: po.Target) -> int:
+    """The evaluations left in the target's budget."""
+    return int(getattr(target, "remaining", 2**62))
+
+
+def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
+    """Points from the prior or across the bounds, and at many scales where neither says how far."""
+    space = target.space
+    uniform = (rng.permuted(np.tile(np.arange(n), (space.dim, 1)), axis=1).T + 0.5) / n
+    points = np.log(uniform / (1 - uniform))
+    scales = np.exp(np.clip(rng.normal(0, 1.5, (n, 1)), -1.5, 4))
+    points *= np.where(space.linear, scales, np.where(space.boxed, 1, np.clip(scales, 1, 2)))
+    if (start := getattr(target, "start", None)) is not None:
+        points[::4] = start + 0.1 * points[::4] * np.where(space.linear, np.abs(start) + 1e-3, 1)
+    if from_prior := getattr(target, "from_unit_cube", None):
+        # A vague prior's draws are nearly all absurd, so some points stay near the origin.
+        drawn = np.arange(n) % 4 > 0
+        points[drawn] = from_prior(uniform[drawn])
+    return np.asarray(points)
+
+
+def _search(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
+    """Points over twenty orders of magnitude, most of them positive, for a hidden support."""
+    shape = (n, target.space.dim)
+    decades = rng.normal(0, 2, (n, 1)) * rng.random((n, 1)) + rng.normal(0.5, 1.2, shape)
+    signs = np.where(rng.random(shape) < rng.choice([0.5, 0.9, 1], (n, 1)), 1, -1)
+    logs = np.where(target.space.boxed, rng.logistic(size=shape), 2.3 * decades)
+    return np.where(target.space.linear, signs * 10**decades, logs)
+
+
+def initial_points(target: po.Target, rng: np.random.Generator) -> tuple[po.Array, po.Array]:
+    """Points with density, best first, and their log densities."""
+    points = scatter(target, FIRST_LOOK, rng)
+    points[0] = 0
+    if (start := getattr(target, "start", None)) is not None:
+        points[1] = start
+    values = target.log_density(points)
+    for size in SEARCH_ROUNDS:
+        # One very low constant everywhere is a stand-in for zero density.
+        flat = getattr(target, "lowest", 0) == getattr(target, "highest", 1) < -100
+        if (values.max() > -np.inf and not flat) or size > remaining(target) / 2:
+            break
+        wider = _search(target, size, rng)
+        found = target.log_density(wider)
+        if not flat or getattr(target, "lowest", 0) < getattr(target, "highest", 1):
+            points, values = wider, found
+    if values.max() == -np.inf:
+        refuse_as_empty(target)
+    order = np.argsort(-values)[: np.count_nonzero(values > -np.inf)]
+    return points[order], values[order]

@@ -1,0 +1,122 @@
+"""The states of replicated chains, kept in bounded memory, and checks that they mixed."""
+
+import numpy as np
+from scipy import special
+
+import posteriori as po
+from posteriori_plugins.mcmc.kernel_mixture import Particles
+
+MOST_NUMBERS = 2**23
+# The largest share of a quantity's variance that may lie between whole chains.
+MOST_BETWEEN = 0.18
+# With this many states, an overlap of 4/13 is seen as one above the limit less than once in 1e6.
+SHIFTED_STATES, MOST_OVERLAP = 48, 0.7
+REMEDY = (
+    "Raise max_evaluations, give a gradient, or write the model so that its scales depend less "
+    "on each other, as in the non-centred form of a hierarchy."
+)
+
+
+class Trace:
+    """Evenly spaced states of every chain. When it is full, the spacing doubles.
+
+    Parameters
+    ----------
+    log_weights
+        One for each replicate, whose chains are adjacent.
+    """
+
+    def __init__(self, particles: Particles, log_weights: po.Array, tol: float) -> None:
+        self.log_weights, self.steps, self._spacing = log_weights, 0, 1
+        self._states = [particles]
+        chains, dim = particles.points.shape
+        useful, affordable = 12 / min(tol, 0.02) ** 2, MOST_NUMBERS / max(dim, 3)
+        self._most = int(max(32, affordable // chains))
+        self._room = int(np.clip(useful // chains, 32, self._most))
+        self._cramped = self._most * chains < 2 / tol**2
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether memory, and no longer the chains' length, limits the accuracy."""
+        return self._cramped and self._spacing > 4
+
+    def add(self, particles: Particles) -> None:
+        self.steps += 1
+        if self.steps % self._spacing == 0:
+            self._states.append(particles)
+            if len(self._states) > self._room:
+                self._states, self._spacing = self._states[::2], 2 * self._spacing
+                self._room = min(self._most, 3 * self._room // 2)
+
+    def posterior(self, target: po.Target) -> tuple[po.Posterior, Particles]:
+        """The posterior, and its states in the order of replicate, chain and time."""
+        stacks = (np.stack(field, axis=1) for field in zip(*self._states, strict=True))
+        kept = Particles(*(stack.reshape(-1, *stack.shape[2:]) for stack in stacks))
+        points = kept.points.reshape(len(self.log_weights), -1, target.space.dim)
+        log_weights = np.broadcast_to(self.log_weights[:, None], points.shape[:2])
+        return po.Posterior.from_replicates(target, points, log_weights), kept
+
+    def doubts(
+        self, features: po.Array, log_ratios: po.Array, labels: list[str], tol: float
+    ) -> list[po.Diagnostic]:
+        """Signs of poor mixing in bounded functions of each coordinate and of the log density.
+
+        Where a neck goes on beyond the moves' reach, the states that the proposal covers worst
+        belong to a few chains that are stuck in it, however long the run. So they are watched too.
+        """
+        worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, 0.003, 0.02))
+        features = np.column_stack([features, worst])
+        names = [*labels, "the log density", "visits to the hardest neck or tail"]
+        length = len(self._states)
+        states = features.reshape(len(self.log_weights), -1, length, len(names))
+        variance = features.var(0) + 1e-12
+        between = states.mean(2).var((0, 1)) / variance
+        if between.max() > MOST_BETWEEN:
+            cause = (
+                f"The particles' moves did not mix: after {self.steps:,} steps, "
+                f"{between.max():.0%} of the variance of {names[between.argmax()]} still lies "
+                "between chains that never met, so a part of the posterior may be missing or "
+                "misweighed."
+            )
+            return [po.Diagnostic(cause, REMEDY, code="not_mixed")]
+        early, late = (half.mean((1, 2)) for half in np.array_split(states, 2, axis=2))
+        weights = special.softmax(self.log_weights)
+        drift = weights @ (late - early)
+        error = np.sqrt(weights**2 @ np.square(late - early - drift))
+        excess = np.abs(drift) - np.maximum(4.5 * error, 2 * tol * np.sqrt(variance))
+        if excess.max() > 0:
+            cause = (
+                f"The particles' moves did not mix: after {self.steps:,} steps they are still "
+                f"drifting in {names[excess.argmax()]}."
+            )
+            return [po.Diagnostic(cause, REMEDY, code="not_mixed")]
+        return []
+
+
+def confinement(
+    target: po.Target, states: Particles, rng: np.random.Generator, stop: po.Stop
+) -> list[po.Diagnostic]:
+    """A doubt if the states fill a thinner slab than the density does.
+
+    KernelMixture that are scaled to the particles' own spread mix well inside such a slab, and never leave
+    it. But any distribution overlaps itself by at most 4/13 when it is shifted by three of its sds,
+    so a shift that the density hardly notices betrays them.
+    """
+    sds = states.points.std(0) + 1e-300
+    scaled = (states.points - states.points.mean(0)) / sds
+    variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
+    shift = 3 * np.sqrt(max(variances[0], 0)) * axes[:, 0] * sds
+    shifts = np.concatenate([shift[None], 3 * np.diag(sds)])
+    if not (count := min(SHIFTED_STATES, stop.remaining // len(shifts))) >= SHIFTED_STATES / 4:
+        return []
+    before = states.take(rng.integers(len(scaled), size=count))
+    after = target.log_density((before.points + shifts[:, None]).reshape(-1, len(sds)))
+    overlaps = np.exp(np.minimum(after.reshape(-1, count) - before.log_target, 0)).mean(1)
+    if overlaps.max() < MOST_OVERLAP:
+        return []
+    label = target.space.labels[np.abs(shifts[overlaps.argmax()] / sds).argmax()]
+    cause = (
+        f"The particles' moves did not mix: along {label} they stayed within a small part of the "
+        "posterior's width."
+    )
+    return [po.Diagnostic(cause, "Give a wider start, or leave it out.", code="not_mixed")]
