@@ -11,7 +11,14 @@ from posteriori._base.errors import (
 )
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
-from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
+from posteriori._methods.protocols import (
+    Approximator,
+    Integrator,
+    ModeFinder,
+    Optimizer,
+    Sampler,
+    Stage,
+)
 from posteriori._methods.registry import (
     MethodFactory,
     MethodInfo,
@@ -25,10 +32,6 @@ from posteriori._methods.registry import (
 from posteriori._model.model import from_likelihood, from_log_density
 from posteriori._model.protocols import (
     Distribution,
-    HasGradient,
-    HasHessian,
-    HasPrior,
-    HasUnitCube,
     Target,
 )
 from posteriori._numerics.curvature import (
@@ -43,7 +46,9 @@ from posteriori._numerics.without_jacobian import WithoutJacobian, natural_jacob
 from posteriori._results.approximation import Approximation
 from posteriori._results.draws import Draws
 from posteriori._results.mode import Mode
+from posteriori._results.modes import LocalMode, Modes
 from posteriori._results.posterior import Posterior
+from posteriori._results.state import State
 from posteriori._results.stop import Stop
 from posteriori._runtime.checkpoint import CheckpointError
 from posteriori._runtime.interrupt import Interrupted
@@ -76,20 +81,21 @@ __all__ = [
     "Estimate",
     "FileFormatError",
     "Gaussian",
-    "HasGradient",
-    "HasHessian",
-    "HasPrior",
-    "HasUnitCube",
     "Integrator",
     "Interrupted",
+    "LocalMode",
     "MethodFactory",
     "MethodInfo",
     "Mode",
+    "ModeFinder",
+    "Modes",
     "Optimizer",
     "PluginWarning",
     "Posterior",
     "Sampler",
     "Space",
+    "Stage",
+    "State",
     "Stop",
     "Summary",
     "Support",

@@ -169,14 +169,12 @@ def sample(
 ) -> Values:
     """`n` independent draws by name.
 
-    The default method is `inverse_cdf` in one dimension and `rejection` above it, and the default
-    budget grows with `n`. The arguments from `max_evaluations` on are those of `infer`.
+    The default method, `exact`, is `inverse_cdf` in one dimension and `rejection` above it. The
+    default budget grows with `n`. The arguments from `max_evaluations` on are those of `infer`.
     """
     space = MonitoredTarget(target).space
     n = as_count(n, space.layout.size)
-    if method is None:
-        method = "inverse_cdf" if space.dim == 1 else "rejection"
-    sampler = resolve(method, "sampler")
+    sampler = resolve(method or "exact", "sampler")
 
     def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Values, Doubts]:
         draws = sampler.sample(monitored, n, rng=rng)

@@ -4,10 +4,15 @@ from posteriori_plugins.approximation.laplace import Laplace
 from posteriori_plugins.approximation.mixture import Mixture
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.auto.pipeline import Auto
+from posteriori_plugins.auto.routing import When
+from posteriori_plugins.exact.default import Exact
 from posteriori_plugins.exact.inverse_cdf import InverseCDF
 from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
+from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
+from posteriori_plugins.modes.multistart import MultiStart
+from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.optimization.bfgs import BFGS
 from posteriori_plugins.optimization.newton import Newton
 from posteriori_plugins.quadrature.gauss_hermite import GaussHermite
@@ -16,7 +21,9 @@ from posteriori_plugins.smc.tempering import Tempering
 
 __all__ = [
     "BFGS",
+    "AdaptiveImportance",
     "Auto",
+    "Exact",
     "GaussHermite",
     "Grid",
     "Importance",
@@ -24,8 +31,11 @@ __all__ = [
     "Laplace",
     "Mixture",
     "MonteCarlo",
+    "MultiStart",
     "Newton",
+    "ProprietyCheck",
     "Rejection",
     "Tempering",
     "Transport",
+    "When",
 ]

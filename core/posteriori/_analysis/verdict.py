@@ -8,6 +8,9 @@ from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.errors import ConvergenceWarning, warn_user
 from posteriori._estimation.solution import Solution
 
+# Errors cannot be brought below this many times the density's own rounding.
+ROUNDING_MARGIN = 3
+
 
 def held_to(posterior: Solution, tol: float, *, spent: bool = False) -> Solution:
     """Add the doubts that the points themselves raise at this accuracy."""
@@ -30,7 +33,7 @@ def warn(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) -> Diagnostic:
-    if 3 * noise > tol:
+    if ROUNDING_MARGIN * noise > tol:
         return Diagnostic(
             f"Rounding in the log density is about {noise:.1g}, too coarse for tol={tol:g}.",
             "Compute it in float64 and drop large constants from it, or raise tol.",

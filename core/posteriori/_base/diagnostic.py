@@ -20,12 +20,21 @@ class Diagnostic:
         Whether the model is at fault, so that no method would help, or this method.
     code
         A short, stable name for programs to test.
+    lasting
+        Whether it is about the target, and so still holds when a later method has corrected the
+        approximation that raised it.
     """
 
     cause: str
     remedy: str = ""
     fault: Literal["model", "method"] = attrs.field(default="method", kw_only=True)
     code: str = attrs.field(default="other", kw_only=True)
+    lasting: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+
+    @property
+    def about_moments(self) -> bool:
+        """Whether it says only that a moment does not exist, which leaves draws as they are."""
+        return self.code in {"no_mean", "no_variance"}
 
     @property
     def improper(self) -> bool:
@@ -52,4 +61,5 @@ def infinite_moment(label: str, order: int) -> Diagnostic:
         "lighter tail.",
         fault="model",
         code="no_mean" if order == 1 else "no_variance",
+        lasting=True,
     )

@@ -1,7 +1,5 @@
 """Checks on random weights, which can disagree with their own error bars."""
 
-import math
-
 import numpy as np
 
 from posteriori._base.diagnostic import Diagnostic, infinite_moment
@@ -9,32 +7,9 @@ from posteriori._base.types import Array
 from posteriori._estimation.chains import Chained
 from posteriori._estimation.designs import Deterministic
 from posteriori._estimation.weighted_sample import WeightedSample
+from posteriori._numerics.weights import pareto_shape
 
 FEWEST_POINTS = 20
-
-
-def pareto_shape(values: Array) -> float:
-    """The shape k of a generalised Pareto fit to the largest values. Moments above 1/k diverge.
-
-    References
-    ----------
-    Zhang and Stephens (2009), Technometrics 51(3); Vehtari et al. (2024), JMLR 25(72).
-    """
-    size = math.ceil(min(len(values) / 5, 3 * math.sqrt(len(values))))
-    if size < 5:
-        return math.inf
-    top = np.sort(np.partition(values, -size - 1)[-size - 1 :])
-    excess = (top[1:] - top[0]) / max(top[-1], 1e-300)
-    quartile = excess[int(size / 4 + 0.5) - 1]
-    if quartile <= 1e-12:  # Either a flat top, or a few giants.
-        return 0.0 if top[-1] < 10 * top[0] else math.inf
-    count = 30 + int(math.sqrt(size))
-    rates = 1 / excess[-1] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * excess).mean(1)
-    fit = size * (np.log(-rates / shapes) - shapes - 1)
-    belief = np.exp(fit - fit.max())
-    shape = np.log1p(-(belief @ rates / belief.sum()) * excess).mean()
-    return float((size * shape + 5) / (size + 10))
 
 
 def _hidden_share(terms: Array, limit: float) -> float | None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
-from posteriori._estimation.checks import pareto_shape
 from posteriori._estimation.designs import Deterministic
 from posteriori._estimation.weighted_sample import Pair, WeightedSample
+from posteriori._numerics.weights import pareto_shape
 
 # Stands for infinity where values are only sorted and interpolated.
 HUGE = 1e300

@@ -9,6 +9,7 @@ import numpy as np
 from posteriori._base.types import Array
 from posteriori._estimation.chains import Chained
 from posteriori._estimation.designs import Deterministic, Independent, Replicated
+from posteriori._numerics.weights import resample
 
 NEGLIGIBLE = 1e-30
 BLOCK = 2**17
@@ -185,10 +186,7 @@ class WeightedSample:
         """Indices of `n` equally weighted points, in stored order, with the fewest repeats."""
         # Shuffling first keeps the stride from beating against a pattern in the design.
         order = rng.permutation(len(self.weights))
-        totals = np.cumsum(self.weights[order])
-        marks = (np.arange(n) + rng.random()) * (totals[-1] / n)
-        chosen: Array = order[np.minimum(np.searchsorted(totals, marks), len(order) - 1)]
-        return np.sort(chosen)
+        return np.sort(order[resample(self.weights[order], n, rng)])
 
 
 def weigh(

@@ -11,6 +11,7 @@ from posteriori._base.errors import BudgetExhausted, TargetError
 from posteriori._base.types import Array
 from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
 from posteriori._evaluation.journal import spans
+from posteriori._evaluation.views import TargetView
 from posteriori._model.model import Model
 from posteriori._model.protocols import Target
 from posteriori._model.user_density import VECTORIZED_RULE, pandas_hint
@@ -30,7 +31,7 @@ def precision(target: Target) -> float:
     return float(getattr(target, "precision", DOUBLE))
 
 
-class MonitoredTarget:
+class MonitoredTarget(TargetView):
     """A target, with its optional protocols, that is counted, budgeted and checked.
 
     Attributes
@@ -49,7 +50,8 @@ class MonitoredTarget:
                 f"Expected a target, but got {target!r}. "
                 "Make one with po.from_log_density or po.from_likelihood."
             )
-        self.target, self.space, self.budget = target, target.space, budget
+        super().__init__(target)
+        self.budget = budget
         self.dispatcher = dispatcher or Dispatcher()
         self.model = target if isinstance(target, Model) else None
         self.evaluations = 0

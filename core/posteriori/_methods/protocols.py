@@ -9,7 +9,9 @@ from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation
 from posteriori._results.draws import Draws
 from posteriori._results.mode import Mode
+from posteriori._results.modes import Modes
 from posteriori._results.posterior import Posterior
+from posteriori._results.state import State
 from posteriori._results.stop import Stop
 
 
@@ -45,3 +47,19 @@ class Sampler(Protocol):
 
     def sample(self, target: Target, n: int, *, rng: np.random.Generator) -> Draws:
         """`n` free points from the target."""
+
+
+@runtime_checkable
+class ModeFinder(Protocol):
+    """Finds every place where a target has mass."""
+
+    def find_modes(self, target: Target, *, rng: np.random.Generator) -> Modes:
+        """The modes of the free coordinates' density, each with a normal that covers it."""
+
+
+@runtime_checkable
+class Stage(Protocol):
+    """One step of a pipeline, which builds on what earlier ones have learnt."""
+
+    def run(self, target: Target, state: State, *, rng: np.random.Generator, stop: Stop) -> State:
+        """Add to the state, or raise UnsupportedTarget to be skipped."""

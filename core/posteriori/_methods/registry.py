@@ -1,6 +1,7 @@
 """Finding methods by name, among installed plugins and those registered at run time."""
 
 import functools
+import inspect
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -37,10 +38,12 @@ class Kind:
 
 
 KINDS = {
-    "integrator": Kind("integrate", ("target",), ("rng", "stop"), "infer"),
-    "optimizer": Kind("maximize", ("target",), ("rng", "start"), "maximize"),
-    "approximator": Kind("approximate", ("target",), ("rng",), "approximate"),
-    "sampler": Kind("sample", ("target", "n"), ("rng",), "sample"),
+    "integrator": Kind("integrate", ("target",), ("rng", "stop"), "po.infer"),
+    "optimizer": Kind("maximize", ("target",), ("rng", "start"), "po.maximize"),
+    "approximator": Kind("approximate", ("target",), ("rng",), "po.approximate"),
+    "sampler": Kind("sample", ("target", "n"), ("rng",), "po.sample"),
+    "mode_finder": Kind("find_modes", ("target",), ("rng",), "Auto(stages=...)"),
+    "stage": Kind("run", ("target", "state"), ("rng", "stop"), "Auto(stages=...)"),
 }
 
 
@@ -68,7 +71,8 @@ class MethodInfo:
     Attributes
     ----------
     kinds
-        Those of "integrator", "optimizer", "approximator" and "sampler" that it is.
+        Those of "integrator", "optimizer", "approximator", "sampler" and "mode_finder" that
+        it is, or else "stage".
     origin
         The distribution that supplied it, or "registered at run time".
     summary
@@ -115,8 +119,27 @@ class Methods(Mapping[str, MethodInfo]):
 
 
 def kinds_of(method: object) -> tuple[str, ...]:
-    """The kinds whose method this class or instance has."""
-    return tuple(name for name, kind in KINDS.items() if callable(getattr(method, kind.verb, None)))
+    """The kinds whose method this class or instance has. Most kinds serve as stages anyway."""
+    kinds = [name for name, kind in KINDS.items() if callable(getattr(method, kind.verb, None))]
+    return tuple(name for name in kinds if name != "stage" or len(kinds) == 1)
+
+
+def is_stage(method: object) -> bool:
+    """Whether it has a Stage's `run`, and not some other method of that common name."""
+    if not callable(run := getattr(method, "run", None)):
+        return False
+    if inspect.ismethod(run):  # Reading a signature is slow, and a function's is read only once.
+        return _takes_a_state(run.__func__)
+    return kinds_of(method) == ("stage",)
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_a_state(run: Callable[..., Any]) -> bool:
+    try:
+        signature_of(run).bind("self", "target", "state", rng=None, stop=None)
+    except TypeError:
+        return False
+    return True
 
 
 def _key(name: str) -> str:
@@ -129,13 +152,11 @@ def _described(name: str, given: Any, origin: str) -> MethodInfo:
         raise TargetError(f"A method's name is a string, as in {{'mine': Mine}}, not {name!r}.")
     is_factory = isinstance(given, type) or (callable(given) and not kinds_of(given))
     factory = given if is_factory else lambda: given
-    # Built-in classes are not made yet, since one may name another that is still to be loaded.
-    method = given if origin == PROJECT and isinstance(given, type) else _made(factory)
+    method = _made(factory)
     if not (kinds := kinds_of(method)):
         raise WrongKind(f"{method!r:.80} has none of {', '.join(map(str, KINDS.values()))}.")
-    if origin != PROJECT:
-        for kind in kinds:
-            _check_signature(method, KINDS[kind])
+    for kind in kinds:
+        _check_signature(method, KINDS[kind])
     summary = (method.__doc__ or "").strip().partition("\n")[0]
     return MethodInfo(name, kinds, origin, summary, factory)
 
@@ -177,7 +198,6 @@ class Registry:
     def __init__(self) -> None:
         self.methods: dict[str, MethodInfo] = {}
         self.problems: list[str] = []
-        self._built_in: set[str] = set()
         self._discovered = False
         # Re-entrant, because a plugin may look up or register a method while it is imported.
         self._lock = threading.RLock()
@@ -197,18 +217,17 @@ class Registry:
     def _discover(self) -> None:
         entries = metadata.entry_points(group=PROJECT)
         origin_of = functools.cache(lambda dist: dist.name)  # Each call parses a whole README.
+        # This distribution comes first, so that installing a plugin never changes what a name means.
         found = sorted(
             ((origin_of(entry.dist) or entry.module, entry) for entry in entries),
             key=lambda pair: (pair[0] != PROJECT, pair[0], pair[1].name),
         )
-        self._built_in = {entry.name for origin, entry in found if origin == PROJECT}
         for origin, entry in found:
             source = f"The plugin {entry.name!r} ({entry.value}) of the distribution {origin}"
             problems = [f"{source} {problem}" for problem in self._load(entry, origin)]
             self.problems += problems
-            if origin != PROJECT:  # A broken built-in is reported to whoever asks for it.
-                for problem in problems:
-                    _report(problem)
+            for problem in problems:
+                _report(problem)
 
     def _load(self, entry: EntryPoint, origin: str) -> Iterator[str]:
         """Add a plugin's methods, and yield what went wrong."""
@@ -227,8 +246,6 @@ class Registry:
         key = _key(info.name)
         holder = self.methods.get(key)
         owner = holder.origin if holder else None
-        if key in self._built_in and info.origin != PROJECT:
-            owner = PROJECT
         if owner == RUN_TIME and not replace:
             raise TargetError(
                 f"The name {info.name!r} was taken at run time. Register with replace=True to "
@@ -292,7 +309,7 @@ def instance(method: Any) -> Any:
 
 
 def resolve(method: Any, kind: str) -> Any:
-    """A method of this kind: "integrator", "optimizer", "approximator" or "sampler".
+    """A method of this kind, such as "integrator" or "mode_finder".
 
     `method` is an instance, a registered name, or a class that needs no arguments.
     """
@@ -303,7 +320,7 @@ def resolve(method: Any, kind: str) -> Any:
         name = repr(method) if isinstance(method, str) else type(found).__name__
         cause = (
             f"{name} is {' and '.join(map(_a, kinds))}, not {_a(kind)}: "
-            f"give it to po.{KINDS[kinds[0]].entrance}."
+            f"give it to {KINDS[kinds[0]].entrance}."
         )
     else:
         cause = f"{found!r:.80} is not {_a(kind)}, which has a method {KINDS[kind]}."
@@ -312,4 +329,4 @@ def resolve(method: Any, kind: str) -> Any:
 
 
 def _a(kind: str) -> str:
-    return f"{'an' if kind[0] in 'aeiou' else 'a'} {kind.title()}"
+    return f"{'an' if kind[0] in 'aeiou' else 'a'} {kind.title().replace('_', '')}"

@@ -12,6 +12,7 @@ import numpy as np
 from posteriori._base.errors import BudgetExhausted
 from posteriori._base.types import Array
 from posteriori._evaluation.monitored import DOUBLE, precision
+from posteriori._evaluation.views import remaining
 from posteriori._model.protocols import Target
 from posteriori._numerics.differences import differences
 
@@ -199,7 +200,7 @@ def quotients(
     """Difference quotients for each of several signed steps."""
     n, k, sizes = len(steps), len(axes), steps[:, None, None]
     needed = n * (k * (k + 3) // 2 if cross else 2 * k)
-    if needed > getattr(target, "remaining", needed):
+    if needed > remaining(target):
         raise BudgetExhausted(
             f"Differences in {k:,} dimensions need {needed:,} more evaluations, which "
             "max_evaluations does not leave. Raise it, or give a gradient."

@@ -1,7 +1,8 @@
 """Distributions of free points that methods share."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,10 +11,14 @@ from scipy import special
 
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
+from posteriori._numerics.weights import effective_size, log_sum_exp, weighted_moments
 from posteriori._priors.univariate import placed
 from posteriori._space.space import Space
 from posteriori._space.supports import Circular, Support
 lazy from posteriori._priors.joint import Priors
+
+# Keeps the covariance of points that lie in a plane positive definite.
+RIDGE = 1e-9
 
 
 @attrs.frozen(eq=False)
@@ -27,18 +32,41 @@ class Gaussian:
     def covariance(self) -> Array:
         return np.asarray(self.root @ self.root.T)
 
-    @property
+    @functools.cached_property
     def log_volume(self) -> float:
         """Minus the log density at the mean."""
         return float(np.linalg.slogdet(self.root)[1] + len(self.mean) * math.log(2 * math.pi) / 2)
 
-    def whiten(self, points: Array) -> Array:
-        """The `z` of each point."""
+    @functools.cached_property
+    def _inverse(self) -> tuple[Array, Array]:
         # Scaling the rows first keeps parameters of wildly different sizes from losing digits.
         scale = np.abs(self.root).max(1)
-        return np.asarray(
-            (points - self.mean) / scale @ np.linalg.inv(self.root / scale[:, None]).T
-        )
+        return scale, np.linalg.inv(self.root / scale[:, None]).T
+
+    @property
+    def whitener(self) -> Array:
+        """The matrix that takes a row of offsets from the mean to its `z`."""
+        scale, inverse = self._inverse
+        return np.asarray(inverse / scale[:, None])
+
+    @property
+    def sds(self) -> Array:
+        """Each coordinate's marginal standard deviation."""
+        return np.asarray(np.linalg.norm(self.root, axis=1))
+
+    @property
+    def conditional_sds(self) -> Array:
+        """Each coordinate's standard deviation when the others are held still."""
+        return np.asarray(1 / np.linalg.norm(self.whitener, axis=1))
+
+    def whiten(self, points: Array) -> Array:
+        """The `z` of each point."""
+        scale, inverse = self._inverse
+        return np.asarray((points - self.mean) / scale @ inverse)
+
+    def distances(self, points: Array) -> Array:
+        """From the mean, in sds."""
+        return np.asarray(np.linalg.norm(self.whiten(points), axis=-1))
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         return np.asarray(self.mean + rng.standard_normal((n, len(self.mean))) @ self.root.T)
@@ -49,6 +77,62 @@ class Gaussian:
     def log_density(self, points: Array) -> Array:
         z = self.whiten(points)
         return np.asarray(-0.5 * np.einsum("...i,...i", z, z) - self.log_volume)
+
+
+@attrs.frozen
+class StudentT:
+    """The standard multivariate t, with `df` degrees of freedom."""
+
+    dim: int
+    df: float
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        spread = np.sqrt(self.df / rng.chisquare(self.df, (n, 1)))
+        return np.asarray(spread * rng.standard_normal((n, self.dim)))
+
+    def log_density(self, points: Array) -> Array:
+        return self.at_squared_radii(np.einsum("ij,ij->i", points, points))
+
+    def at_squared_radii(self, squares: Array) -> Array:
+        """The log density at these squared distances from the origin."""
+        power = (self.df + self.dim) / 2
+        constant = math.lgamma(power) - math.lgamma(self.df / 2)
+        constant -= self.dim / 2 * math.log(self.df * math.pi)
+        return np.asarray(constant - power * np.log1p(squares / self.df))
+
+
+def _normalised(weights: Array) -> Array:
+    return np.asarray(weights / np.sum(weights))
+
+
+@attrs.frozen(eq=False)
+class MixtureDistribution:
+    """A mixture of distributions, in proportion to `weights`."""
+
+    components: Sequence[Any]
+    weights: Array = attrs.field(converter=_normalised)
+
+    def terms(self, points: Array) -> Array:
+        """The log of each component's weight times its density, one row for each."""
+        each = np.array([component.log_density(points) for component in self.components])
+        return np.asarray(each + np.log(self.weights)[:, None])
+
+    def log_density(self, points: Array) -> Array:
+        return log_sum_exp(self.terms(points))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        pairs = zip(self.components, rng.multinomial(n, self.weights), strict=True)
+        drawn = [component.sample(count, rng) for component, count in pairs if count]
+        return drawn[0] if len(drawn) == 1 else np.concatenate(drawn)[rng.permutation(n)]
+
+
+def match_moments(reference: Gaussian, points: Array, weights: Array) -> Gaussian:
+    """The normal with the weighted points' moments, shrunk in shape towards a reference."""
+    shift, spread = weighted_moments(reference.whiten(points), weights)
+    shrinkage = min(1.0, len(shift) / effective_size(weights))
+    spread += shrinkage * (np.diag(spread.diagonal()) - spread) + RIDGE * np.eye(len(shift))
+    root = reference.root @ np.linalg.cholesky(spread)
+    return Gaussian(reference.mean + reference.root @ shift, root)
 
 
 class InFreeCoordinates:

@@ -3,35 +3,25 @@
 import numpy as np
 
 from posteriori._base.types import Array
-from posteriori._evaluation.monitored import precision
+from posteriori._evaluation.views import TargetView
 from posteriori._model.protocols import Target
 from posteriori._numerics.bounds import Slid, slide_to_bounds
 from posteriori._space.chain_rule import Pullback
 from posteriori._space.space import Space
 
 
-class WithoutJacobian:
+class WithoutJacobian(TargetView):
     """A target's log density of the natural values, still as a function of free points.
 
     Its maximum is the textbook MAP. It is no density of the free points, so do not integrate it.
-    It keeps the target's gradient and Hessian.
+    It keeps the target's gradient, Hessian and prior.
     """
 
     def __init__(self, target: Target) -> None:
-        self.target, self.space = target, target.space
-        self.start = getattr(target, "start", None)
-        self.from_unit_cube = getattr(target, "from_unit_cube", None)
+        super().__init__(target)
         self.gradient = self._gradient if getattr(target, "gradient", None) else None
         self.hessian = self._hessian if getattr(target, "hessian", None) else None
-
-    def __getattr__(self, name: str) -> object:
-        if name in {"remaining", "lowest", "highest"}:
-            return getattr(self.target, name)
-        raise AttributeError(name)
-
-    @property
-    def precision(self) -> float:
-        return precision(self.target)
+        self.log_prior = self._log_prior if getattr(target, "log_prior", None) else None
 
     def log_density(self, points: Array) -> Array:
         found = np.array(self.target.log_density(points), dtype=float)
@@ -46,6 +36,10 @@ class WithoutJacobian:
         and `pole`: a coordinate towards whose bound the density grows without limit, or None.
         """
         return slide_to_bounds(self, point, value, movable)
+
+    def _log_prior(self, points: Array) -> Array:
+        found: Array = self.target.log_prior(points)  # type: ignore[attr-defined]
+        return np.asarray(found - self.space.log_jacobian(points))
 
     def _gradient(self, points: Array) -> Array:
         found: Array = self.target.gradient(points)  # type: ignore[attr-defined]

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import attrs
 
+from posteriori._analysis.verdict import ROUNDING_MARGIN
 from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.validation import DEFAULT_TOL
-from posteriori._evaluation.monitored import DEFAULT_BUDGET
+from posteriori._evaluation.monitored import DEFAULT_BUDGET, MonitoredTarget
+from posteriori._evaluation.views import Budgeted, remaining
+from posteriori._model.protocols import Target
 lazy from posteriori._results.posterior import Posterior
 
 
@@ -59,7 +62,9 @@ class Stop:
         """The factor by which the errors must still fall. At most 1 when they are small enough."""
         self.status.latest = posterior
         # No amount of work gets below the density's own rounding. The verdict says so.
-        return posterior._solution.shortfall(max(self.tol, 3 * rounding_error(posterior)))[0]
+        return posterior._solution.shortfall(
+            max(self.tol, ROUNDING_MARGIN * rounding_error(posterior))
+        )[0]
 
     def doubts(self, posterior: Posterior) -> list[Diagnostic]:
         """What the checks on the weights find at this accuracy."""
@@ -78,3 +83,13 @@ def rounding_error(posterior: Posterior) -> float:
 def mass_error(posterior: Posterior) -> float:
     """The relative error of the total mass, which stands even where there is no evidence."""
     return posterior._solution.weighted.evidence_error()
+
+
+def budgeted(target: Target, stop: Stop) -> tuple[Target, Stop]:
+    """A target that enforces what `stop` has left, and a `stop` that counts what it spends."""
+    if not hasattr(target, "remaining"):  # It has not come through `infer`.
+        target = counted = MonitoredTarget(target, stop.remaining)
+        return target, attrs.evolve(stop, budget=stop.remaining, spent=lambda: counted.evaluations)
+    if stop.remaining < remaining(target):
+        return Budgeted(target, stop.remaining), stop
+    return target, stop.within(remaining(target))

@@ -20,7 +20,7 @@ NORMALISED = frozenset({
     "HalfCauchyRV", "HalfNormalRV", "HalfStudentTRV", "InterpolatedRV", "InvGammaRV",
     "KroneckerNormalRV", "KumaraswamyRV", "LKJCorrRV", "LaplaceRV", "LogNormalRV", "LogisticRV",
     "MatrixNormalRV", "MixtureRV", "MoyalRV", "MvNormalRV", "MvStudentTRV", "NormalRV", "ParetoRV",
-    "PartialObservedRV", "PrecisionMvNormalRV", "RandomWalkRV", "RiceRV", "SkewNormalRV",
+    "PartialObservedRV", "RandomWalkRV", "RiceRV", "SkewNormalRV",
     "SkewStudentTRV", "StickBreakingWeightsRV", "StudentTRV", "TriangularRV", "TruncatedNormalRV",
     "TruncatedRV", "UniformRV", "VonMisesRV", "WaldRV", "WeibullBetaRV", "WishartRV",
     "ZeroSumNormalRV", "_LKJCholeskyCovRV",

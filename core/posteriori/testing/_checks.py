@@ -73,9 +73,7 @@ class Check:
     def _report(self, broken: Broken) -> str:
         run = broken.run
         options = "".join(f", {k}={v!r}" for k, v in run.options.items() if k != "progress")
-        call = (
-            f"po.{KINDS[self.kind].entrance}(case.target, method=method, rng={run.seed}{options})"
-        )
+        call = f"{KINDS[self.kind].entrance}(case.target, method=method, rng={run.seed}{options})"
         return (
             f"{self._title}\n{broken.what}\n"
             f"  target:    case = {run.case!r}\n"
@@ -132,7 +130,9 @@ def checks(
     method = instance(method)
     seed = int(rng if isinstance(rng, int) else np.random.default_rng(rng).integers(2**31))
     found = []
-    for each in [kind] if kind else kinds_of(method) or ["integrator"]:
+    for each in (
+        [kind] if kind else [k for k in kinds_of(method) if k in PROPERTIES] or ["integrator"]
+    ):
         own_tol, options = tol or DEFAULT_TOL[each], dict[str, Any]()
         if each == "integrator":
             options = _integrators.routine_options(own_tol)

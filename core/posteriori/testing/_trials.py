@@ -180,7 +180,9 @@ class Trial:
         doubt, exhausted = "", False
         with _isolated() as caught:
             try:
-                result = getattr(_api, kind.entrance)(target, method=watched, rng=seed, **options)
+                result = getattr(_api, kind.entrance.removeprefix("po."))(
+                    target, method=watched, rng=seed, **options
+                )
             except (UnsupportedTarget, BudgetExhausted) as error:
                 doubt, exhausted = repr(error), isinstance(error, BudgetExhausted)
             except (Exception, SystemExit) as error:

@@ -8,16 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import remaining
 from posteriori_plugins.approximation.pilots import LOST_EVIDENCE, PilotBatch, TrainingSet
 from posteriori_plugins.approximation.refits import Refits, refit, split
 from posteriori_plugins.approximation.rqmc import Replicates, blend_source
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.triangular import TriangularMap
 from posteriori_plugins.hierarchy.nested_laplace import along_spine
-from posteriori_plugins.modes.batched_newton import LocalMode
-from posteriori_plugins.modes.multistart import Modes, survey
 from posteriori_plugins.modes.propriety import improper
-from posteriori_plugins.optimization.starts import remaining
 
 PILOT_REPLICATES = 2
 LARGEST_PILOT_BLOCK = 4096
@@ -36,7 +34,7 @@ class ProposalAdaptation:
     def __init__(
         self,
         target: po.Target,
-        found: Modes,
+        found: po.Modes,
         rng: np.random.Generator,
         *,
         warps: bool,
@@ -44,21 +42,21 @@ class ProposalAdaptation:
     ) -> None:
         self.target, self.rng, self.splits = target, rng, splits
         self.warps = warps and target.space.dim <= MOST_WARPED_DIM
-        # A rough peak's mass is only a guess, so it starts with enough points to be weighed.
-        shares = np.maximum(found.shares, [0 if peak.regular else 0.1 for peak in found.peaks])
+        # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
+        shares = np.maximum(found.shares, [0 if mode.is_quadratic else 0.1 for mode in found.modes])
         kept = shares > 1e-7
-        starts = map(self._start, itertools.compress(found.peaks, kept))
+        starts = map(self._start, itertools.compress(found.modes, kept))
         self.blend = DefensiveMixture(tuple(starts), shares[kept] / shares[kept].sum())
         self.trials: list[PilotBatch] = []
-        self._rough = not all(peak.regular for peak in found.peaks)
-        self._top, self._blind_rounds = found.peaks[0], 0
+        self._rough = not all(mode.is_quadratic for mode in found.modes)
+        self._top, self._blind_rounds = found.modes[0], 0
         wild = self._rough and not self.blend.warps[0].spine
         smallest = max(256, 12 * target.space.dim, 64 * len(self.blend.warps))
         self._block: float = 2 * smallest if wild else smallest
 
-    def _start(self, peak: LocalMode) -> TriangularMap:
-        spined = self.warps and peak.neck and along_spine(self.target, peak.neck, peak.gaussian)
-        return spined or TriangularMap(peak.gaussian)
+    def _start(self, mode: po.LocalMode) -> TriangularMap:
+        spined = self.warps and mode.neck and along_spine(self.target, mode.neck, mode.gaussian)
+        return spined or TriangularMap(mode.gaussian)
 
     def _start_again(self) -> bool:
         """After a poor first trial, leave a lone mode for a spine, or a doubtful spine for it."""
@@ -213,10 +211,9 @@ def poor_fit(trial: PilotBatch) -> po.Diagnostic:
 
 
 def learn(
-    target: po.Target, rng: np.random.Generator, *, warps: bool, splits: bool
+    target: po.Target, found: po.Modes, rng: np.random.Generator, *, warps: bool, splits: bool
 ) -> po.Approximation:
     """Adapt until the proposal is good or stops improving, and return the best one tried."""
-    found = survey(target, rng)
     adaptation = ProposalAdaptation(target, found, rng, warps=warps, splits=splits)
     adaptation.pilot()
     while not (found.improper or adaptation.is_stalled(tol=0.01)):

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import InFreeCoordinates
-
-# Other doubts are about the fit alone, which the method that asked for it corrects.
-LASTING = {"improper", "unidentified", "unbounded", "no_mean", "no_variance", "many_modes"}
+from posteriori.toolkit import InFreeCoordinates, as_stage
 
 
 def is_fitted(given: Any) -> bool:
@@ -17,12 +14,19 @@ def is_fitted(given: Any) -> bool:
 
 
 def distribution_of(
-    given: Any, target: po.Target, rng: np.random.Generator
+    given: Any, target: po.Target, state: po.State, rng: np.random.Generator
 ) -> tuple[po.Distribution, list[po.Diagnostic]]:
-    """The distribution, and the doubts about the target that its fit raised."""
+    """The distribution, and the doubts about the target that it or earlier stages raised."""
     if not is_fitted(given):
         free = hasattr(given, "log_density") and hasattr(given, "sample")
-        return given if free else InFreeCoordinates(target.space, given), []
-    if not isinstance(given, po.Approximation):
-        given = po.resolve(given, "approximator").approximate(target, rng=rng)
-    return given.distribution, [d for d in given.diagnostics if d.code in LASTING]
+        return given if free else InFreeCoordinates(target.space, given), [*state.diagnostics]
+    if isinstance(given, po.Approximation):
+        state = state.with_approximation(given)
+    else:
+        approximator = po.resolve(given, "approximator")
+        if hasattr(approximator, "integrate"):  # As a stage it would give a posterior.
+            state = state.with_approximation(approximator.approximate(target, rng=rng))
+        else:
+            state = as_stage(approximator).run(target, state, rng=rng, stop=po.Stop())
+    assert state.proposal is not None
+    return state.proposal, [*state.diagnostics]

@@ -4,9 +4,8 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import Curvature, InFreeCoordinates
+from posteriori.toolkit import Curvature, InFreeCoordinates, remaining
 from posteriori_plugins.optimization.newton import Newton
-from posteriori_plugins.optimization.starts import remaining
 from posteriori_plugins.optimization.termination import names
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
 from posteriori_plugins.approximation.rqmc import Replicates
 from posteriori_plugins.distributions.defensive import LEADING, DefensiveMixture
 from posteriori_plugins.distributions.fit_density import WeightedPoints
-from posteriori_plugins.modes.moments import softmax
 
 POINTS_PER_DIM, TRAINING_POINTS = 220, (1500, 7000)
 # Numbers in the points by which a proposal is judged. Every trial keeps its own.
@@ -64,7 +64,7 @@ class PilotBatch:
         trial = cls(blend, points, values, log_proposal, log_ideal)
         if log_weights.max(initial=-np.inf) == -np.inf:
             return trial
-        weights, ideal = softmax(log_weights), softmax(log_ideal)
+        weights, ideal = special.softmax(log_weights), special.softmax(log_ideal)
         natural = space.natural(points)
         offsets = np.abs(natural - weights @ natural)
         squares = np.square(np.minimum(offsets / (weights @ offsets + 1e-300), 1e100))
@@ -95,7 +95,7 @@ class PilotBatch:
         ratios = log_weights - self.log_ideal[alive]
         if np.mean(np.abs(ratios - np.median(ratios)) > SCATTERS[0]) < 0.003:
             return worst
-        weights, stakes = softmax(log_weights), self.stakes[alive]
+        weights, stakes = special.softmax(log_weights), self.stakes[alive]
         leading = warp.standardise(self.points[alive])[:, :LEADING]
         leading -= weights @ leading
         for row in (leading / np.sqrt(weights @ np.square(leading))).T:
@@ -150,7 +150,7 @@ class TrainingSet(NamedTuple):
         if size < 1.3 * room:
             return pool
         # Thinning spares the points where either the target or the proposal has weight.
-        chances = np.minimum(room * (pool.evidence().weights + softmax(log_guesses)) / 2, 1)
+        chances = np.minimum(room * (pool.evidence().weights + special.softmax(log_guesses)) / 2, 1)
         kept = rng.random(size) < chances
         points, values, log_volumes = pool.part(kept)
         return cls(points, values, log_volumes - np.log(chances[kept]))
@@ -163,7 +163,7 @@ class TrainingSet(NamedTuple):
         log_weights = self.values + self.log_volumes
         alive = np.sort(log_weights[log_weights > -np.inf])[::-1]
         for rank in (len(alive) // 200, len(alive) // 50, len(alive) // 16, len(alive) // 6):
-            weights = softmax(np.minimum(log_weights, alive[rank]))
+            weights = special.softmax(np.minimum(log_weights, alive[rank]))
             if 1 / (weights @ weights) > len(alive) / 6:
                 break
         capping = np.where(log_weights > alive[rank], alive[rank] - log_weights, 0)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
+from posteriori.toolkit import log_sum_exp, match_moments
 from posteriori_plugins.approximation.pilots import PilotBatch, TrainingSet
 from posteriori_plugins.distributions import ordering
-from posteriori_plugins.distributions.defensive import DefensiveMixture, log_sum
+from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.fit_density import WeightedPoints, fit_warp, parabolic
 from posteriori_plugins.distributions.triangular import TriangularMap
-from posteriori_plugins.modes.moments import softmax
 
 MOST_COMPONENTS = 24
 
@@ -50,7 +51,7 @@ class Refits:
         return self._on_axes(warp.frame, evidence)
 
     def uncorrelated(self, warp: TriangularMap, evidence: WeightedPoints) -> TriangularMap:
-        plain = po.Gaussian(warp.frame.mean, np.diag(np.linalg.norm(warp.frame.root, axis=1)))
+        plain = po.Gaussian(warp.frame.mean, np.diag(warp.frame.sds))
         return self._on_axes(ordering.standardised(plain, evidence), evidence)
 
     def correlated(self, warp: TriangularMap, evidence: WeightedPoints) -> TriangularMap:
@@ -61,7 +62,7 @@ class Refits:
         return self._fitted(attrs.evolve(start, turns=True), evidence)
 
     def affine(self, warp: TriangularMap, evidence: WeightedPoints) -> TriangularMap:
-        return TriangularMap(ordering.matched(warp.frame, evidence.points, evidence.weights))
+        return TriangularMap(match_moments(warp.frame, evidence.points, evidence.weights))
 
 
 def refit(blend: DefensiveMixture, pool: TrainingSet, improve: Improver) -> DefensiveMixture:
@@ -75,8 +76,8 @@ def refit(blend: DefensiveMixture, pool: TrainingSet, improve: Improver) -> Defe
             else blend
         )
     parts = blend.parts(pool.points)
-    parts -= log_sum(parts)
-    masses = np.exp(parts) @ softmax(pool.values + pool.log_volumes)
+    parts -= log_sum_exp(parts)
+    masses = np.exp(parts) @ special.softmax(pool.values + pool.log_volumes)
     masses = np.maximum(0.97 * masses + 0.03 * blend.shares, 1e-9)
     warps, shares = list[TriangularMap](), []
     for warp, part, mass in zip(blend.warps, parts, masses, strict=True):
@@ -100,7 +101,7 @@ def split(blend: DefensiveMixture, pool: TrainingSet, rng: np.random.Generator) 
     """An affine mixture of up to twice the components, by expectation-maximisation."""
     points, _, weights, _ = pool.evidence()
     dim = points.shape[1]
-    whole = ordering.matched(blend.warps[0].frame, points, weights)
+    whole = match_moments(blend.warps[0].frame, points, weights)
     count = min(2 * len(blend.warps) + 1, MOST_COMPONENTS, 1 / (weights @ weights) / (15 * dim))
     extra = max(0, int(count) - len(blend.warps))
     frames = [warp.frame for warp in blend.warps]
@@ -110,11 +111,11 @@ def split(blend: DefensiveMixture, pool: TrainingSet, rng: np.random.Generator) 
     shares = np.append(blend.shares, np.full(extra, 1 / len(blend.warps)))
     for _ in range(15):
         parts = np.array([frame.log_density(points) for frame in frames]) + np.log(shares)[:, None]
-        owned = np.exp(parts - log_sum(parts)) * weights
+        owned = np.exp(parts - log_sum_exp(parts)) * weights
         masses = owned.sum(1) + 1e-300
         # A component with too few points of its own keeps its shape, so that no mode is lost.
         frames = [
-            ordering.matched(frame, points, own / mass)
+            match_moments(frame, points, own / mass)
             if mass**2 > 2 * dim * (own @ own) > 0
             else frame
             for frame, own, mass in zip(frames, owned, masses, strict=True)

@@ -10,12 +10,12 @@ from scipy import special
 lazy from scipy.stats import qmc
 
 import posteriori as po
+from posteriori.toolkit import growth_factor, log_sum_exp
 from posteriori_plugins.distributions.defensive import (
     COPIES,
     WIDE_PART,
     DefensiveMixture,
     latent_log_densities,
-    log_sum,
     widened,
 )
 
@@ -92,8 +92,8 @@ def blend_source(blend: DefensiveMixture, block: int) -> tuple[Source, int, int]
             ]
             logs = np.array([np.add(latent_log_densities(at), slope) for at, slope in inverses])
             logs = np.fmax(logs, -np.inf)
-            guess = log_sum(logs[:, 0] + np.log(blend.shares)[:, None])
-            parts = [points, log_sum(logs[:, 1] + log_parts), guess]
+            guess = log_sum_exp(logs[:, 0] + np.log(blend.shares)[:, None])
+            parts = [points, log_sum_exp(logs[:, 1] + log_parts), guess]
             found.append([part.reshape(replicates, -1, *part.shape[1:]) for part in parts])
         return Drawn(
             *(
@@ -194,8 +194,7 @@ class Replicates:
                     return posterior
                 shortfall = 1.4
             room = min(stop.remaining, self.room)
-            # Aiming past the goal keeps the run from stopping on a luckily small error.
-            wanted = math.ceil(self.count * (1.2 * min(shortfall, 2) ** 2 - 1))
+            wanted = math.ceil(self.count * (growth_factor(shortfall, 2) - 1))
             if size <= room and (wanted > 0.7 * self.count or self.count > MOST_REPLICATES):
                 self.double()
             elif wanted := min(wanted, room // self.each):

@@ -1,12 +1,12 @@
 """The proposal family: a mixture of warped normals, each with heavy-tailed copies of itself."""
 
 import math
-from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import log_sum_exp
 from posteriori_plugins.distributions.triangular import TriangularMap
 
 # Each copy has a sixteenth of the normal's weight. Without them a map could not learn of the
@@ -14,15 +14,6 @@ from posteriori_plugins.distributions.triangular import TriangularMap
 COPIES, WIDE_PART = 2, 16
 LEADING = 3
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
-
-
-def log_sum(logs: Sequence[po.Array] | po.Array) -> po.Array:
-    """The log of the sum of the rows' exponentials."""
-    stack = np.asarray(logs)
-    if len(stack) == 1:
-        return np.asarray(stack[0])
-    top = np.maximum(stack.max(0), -1e300)
-    return np.asarray(top + np.log(np.exp(stack - top).sum(0) + 1e-300))
 
 
 def _copies(dim: int) -> list[tuple[int, float, float]]:
@@ -52,7 +43,7 @@ def latent_log_densities(z: po.Array) -> tuple[po.Array, po.Array]:
         terms = np.square(np.arcsinh(sinh) / c) + np.log1p(np.square(sinh))
         constant = len(z) * LOG_ROOT_2PI + count * math.log(a) + math.log(WIDE_PART)
         logs.append((terms.sum(0) + squares[count:].sum(0)) / -2 - constant)
-    return plain, log_sum(logs) - math.log1p(COPIES / WIDE_PART)
+    return plain, log_sum_exp(logs) - math.log1p(COPIES / WIDE_PART)
 
 
 @attrs.frozen(eq=False)
@@ -72,7 +63,9 @@ class DefensiveMixture:
     def log_density(self, points: po.Array, *, defended: bool = True) -> po.Array:
         """If not `defended`, it is the best guess at the target, with no heavy-tailed copy."""
         blocks = np.array_split(points, 1 + len(points) // 8192)
-        return np.concatenate([log_sum(self.parts(block, defended=defended)) for block in blocks])
+        return np.concatenate(
+            [log_sum_exp(self.parts(block, defended=defended)) for block in blocks]
+        )
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
         z = rng.standard_normal((len(self.warps[0].frame.mean), n))

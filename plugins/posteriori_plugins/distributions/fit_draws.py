@@ -6,14 +6,12 @@ import numpy as np
 from scipy import special
 
 import posteriori as po
-from posteriori_plugins.distributions.defensive import log_sum
+from posteriori.toolkit import MixtureDistribution, StudentT, log_sum_exp
 from posteriori_plugins.distributions.transforms import (
     Affine,
     ConditionalAffine,
-    MixtureDistribution,
     TransformedDistribution,
     hats,
-    log_student,
     pick,
     squared_norms,
     turning,
@@ -102,7 +100,9 @@ def _finished(steps: list[Affine | ConditionalAffine], train: po.Array) -> Trans
         for _ in range(4):
             weights = 1 / (df + squares / variance)
             variance = weights @ squares / (dim * weights.sum())
-        fit = log_student(squares / variance, dim, df).mean() - dim / 2 * np.log(variance)
+        fit = StudentT(dim, df).at_squared_radii(squares / variance).mean() - dim / 2 * np.log(
+            variance
+        )
         # Tails that are too heavy cost little, and tails that are too light trap particles.
         fits.append((fit - 0.004 * np.log(df), df, max(variance, 1e-4)))
     _, df, variance = max(fits)
@@ -216,7 +216,7 @@ def _clustered(
         terms = MixtureDistribution(
             [TransformedDistribution((step,), 12.0) for step in maps], shares
         ).terms(white)
-        labels = pick(terms - log_sum(terms), rng)
+        labels = pick(terms - log_sum_exp(terms), rng)
     return MixtureDistribution(
         [TransformedDistribution((frame.then(step),), 8.0) for step in maps], shares
     )

@@ -3,18 +3,8 @@
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import match_moments
 from posteriori_plugins.distributions.fit_density import WeightedPoints
-
-
-def matched(reference: po.Gaussian, points: po.Array, weights: po.Array) -> po.Gaussian:
-    """The normal with the points' moments, shrunk in shape towards a reference."""
-    z, dim = reference.whiten(points), points.shape[1]
-    shift = weights @ z
-    spread = ((z - shift).T * weights) @ (z - shift)
-    shrinkage = min(1.0, dim * (weights @ weights))
-    spread += shrinkage * (np.diag(spread.diagonal()) - spread) + 1e-9 * np.eye(dim)
-    root = reference.root @ np.linalg.cholesky(spread)
-    return po.Gaussian(reference.mean + reference.root @ shift, root)
 
 
 def standardised(frame: po.Gaussian, evidence: WeightedPoints) -> po.Gaussian:
@@ -36,7 +26,7 @@ def axis_frame(
     `excess` is the points' weight under the target less their weight under a normal.
     """
     z = np.clip(shape.whiten(points), -4, 4)
-    sds = np.linalg.norm(shape.root, axis=1)
+    sds = shape.sds
     directions = shape.root / sds[:, None]
     along, squares = z @ directions.T, np.square(z) - 1
     scaling, bending = (along.T * excess) @ squares, ((np.square(along) - 1).T * excess) @ z
@@ -63,7 +53,7 @@ def in_order(space: po.Space, shape: po.Gaussian, influence: po.Array) -> po.Gau
 
 def rotated_frame(shape: po.Gaussian, evidence: WeightedPoints) -> po.Gaussian:
     """A frame along the principal directions of the third moments, causes before effects."""
-    frame, weights = matched(shape, evidence.points, evidence.weights), evidence.weights
+    frame, weights = match_moments(shape, evidence.points, evidence.weights), evidence.weights
     z = np.clip(frame.whiten(evidence.points), -6, 6)
     thirds = np.array([((z.T * (weights * column)) @ z).ravel() for column in z.T])
     rotation = np.linalg.eigh(thirds @ thirds.T)[1]

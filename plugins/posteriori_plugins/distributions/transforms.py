@@ -1,14 +1,13 @@
 """Distributions that are Student's t in some smooth coordinates, and mixtures of them."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.distributions.defensive import log_sum
+from posteriori.toolkit import StudentT
 
 LARGEST_LOG_SCALE = 40.0
 
@@ -112,13 +111,6 @@ def squared_norms(rows: po.Array) -> po.Array:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-def log_student(squares: po.Array, dim: int, df: float) -> po.Array:
-    """The log density of a standard multivariate t at these squared radii."""
-    power = (df + dim) / 2
-    constant = math.lgamma(power) - math.lgamma(df / 2) - dim / 2 * math.log(df * math.pi)
-    return np.asarray(constant - power * np.log1p(squares / df))
-
-
 @attrs.frozen(eq=False)
 class TransformedDistribution:
     """The distribution of points that `steps` map to a standard t with this `df`."""
@@ -149,14 +141,13 @@ class TransformedDistribution:
         return latent, total
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
-        spread = np.sqrt(self.df / rng.chisquare(self.df, (n, 1)))
         with np.errstate(all="ignore"):
-            return self.points(spread * rng.standard_normal((n, self.dim)))[0]
+            return self.points(StudentT(self.dim, self.df).sample(n, rng))[0]
 
     def log_density(self, points: po.Array) -> po.Array:
         with np.errstate(all="ignore"):
             latent, log_det = self.latent(points)
-            found = log_student(squared_norms(latent), self.dim, self.df) + log_det
+            found = StudentT(self.dim, self.df).log_density(latent) + log_det
         return np.asarray(np.fmax(found, -np.inf))
 
 
@@ -164,28 +155,3 @@ def pick(log_shares: po.Array, rng: np.random.Generator) -> po.Array:
     """For each column of normalised log probabilities, a random row."""
     below = np.cumsum(np.exp(log_shares[:-1]), axis=0) < rng.random(log_shares.shape[1])
     return np.asarray(below.sum(0))
-
-
-def _normalised(shares: po.Array) -> po.Array:
-    return np.asarray(shares / shares.sum())
-
-
-@attrs.frozen(eq=False)
-class MixtureDistribution:
-    """A mixture of distributions, in proportion to `shares`."""
-
-    parts: Sequence[Any]
-    shares: po.Array = attrs.field(converter=_normalised)
-
-    def terms(self, points: po.Array) -> po.Array:
-        """The log of each part's share times its density, one row for each part."""
-        each = np.array([part.log_density(points) for part in self.parts])
-        return np.asarray(each + np.log(self.shares)[:, None])
-
-    def log_density(self, points: po.Array) -> po.Array:
-        return log_sum(self.terms(points))
-
-    def sample(self, n: int, rng: np.random.Generator) -> po.Array:
-        counts = rng.multinomial(n, self.shares)
-        drawn = [part.sample(k, rng) for part, k in zip(self.parts, counts, strict=True) if k]
-        return drawn[0] if len(drawn) == 1 else np.concatenate(drawn)[rng.permutation(n)]

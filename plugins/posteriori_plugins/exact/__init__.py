@@ -1,6 +1,7 @@
 """Exact, independent draws, and averages over them."""
 
 import posteriori as po
+from posteriori_plugins.exact.default import Exact
 from posteriori_plugins.exact.inverse_cdf import InverseCDF
 from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
@@ -8,4 +9,9 @@ from posteriori_plugins.exact.rejection import Rejection
 
 @po.hookimpl
 def posteriori_methods() -> dict[str, po.MethodFactory]:
-    return {"inverse_cdf": InverseCDF, "monte_carlo": MonteCarlo, "rejection": Rejection}
+    return {
+        "exact": Exact,
+        "inverse_cdf": InverseCDF,
+        "monte_carlo": MonteCarlo,
+        "rejection": Rejection,
+    }

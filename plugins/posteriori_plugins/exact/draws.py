@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import posteriori as po
+from posteriori.toolkit import growth_factor
 
 MOST_NUMBERS = 2**24
 # Draws are exact without a mean, so these doubts wait in their details for an integrator.
 MOMENT_DOUBTS = "moment_doubts"
-
-
-def is_improper(doubts: Iterable[po.Diagnostic]) -> bool:
-    return any(doubt.improper for doubt in doubts)
 
 
 def as_draws(
@@ -23,7 +20,7 @@ def as_draws(
 ) -> po.Draws:
     """Draws that are in doubt only for what bears on their exactness."""
     doubts = list(doubts)
-    if moments := [d for d in doubts if d.code in {"no_mean", "no_variance"}]:
+    if moments := [d for d in doubts if d.about_moments]:
         details[MOMENT_DOUBTS] = moments
     return po.Draws(points, log_evidence, [d for d in doubts if d not in moments], details)
 
@@ -53,4 +50,4 @@ def average_until_met(
             return posterior
         if any(doubt.fault == "model" for doubt in stop.doubts(posterior)):
             return posterior
-        wanted = min(math.ceil(1.2 * min(shortfall, 3) ** 2 * count), most)
+        wanted = min(math.ceil(growth_factor(shortfall, 3) * count), most)

@@ -4,19 +4,19 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 import posteriori as po
-from posteriori_plugins.distributions.defensive import log_sum
-from posteriori_plugins.distributions.fit_draws import rough_frame, whitening
-from posteriori_plugins.distributions.transforms import (
-    Affine,
+from posteriori.toolkit import (
     MixtureDistribution,
-    TransformedDistribution,
+    log_sum_exp,
+    remaining,
+    resample,
+    tempering_exponent,
 )
+from posteriori_plugins.distributions.fit_draws import rough_frame, whitening
+from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
 from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, Particles
-from posteriori_plugins.modes.moments import softmax, tempered
-from posteriori_plugins.optimization.starts import remaining
-from posteriori_plugins.smc.warmup import resample
 
 # The df and the scale of each t distribution that guards the tails.
 GUARDS = ((5.0, 1.2), (2.0, 2.0), (0.5, 4.0))
@@ -51,9 +51,8 @@ def probe(target: po.Target, guess: po.Distribution, rng: np.random.Generator) -
     log_weights = seen.log_ratio
     for _ in range(ROUNDS):
         if len(log_weights):
-            weights = tempered(log_weights, min(0.5, (8 + 8 * dim) / len(log_weights)))[0]
-            with np.errstate(divide="ignore"):
-                draws = seen.points[resample(np.log(weights), size, rng)]
+            power = tempering_exponent(log_weights, min(0.5, (8 + 8 * dim) / len(log_weights)))
+            draws = seen.points[resample(special.softmax(power * log_weights), size, rng)]
         frame = rough_frame(draws := draws[np.isfinite(draws).all(1)])
         frame = frame.then(whitening(frame.forward(draws)[0]))
         guards = [
@@ -71,7 +70,7 @@ def probe(target: po.Target, guess: po.Distribution, rng: np.random.Generator) -
         log_weights = seen.log_target - MixtureDistribution(used, np.ones(len(used))).log_density(
             seen.points
         )
-        weights = softmax(log_weights)
+        weights = special.softmax(log_weights)
         # A poor guess places the guards poorly, and then their own points place them better.
         if weights.max() * size < 10:
             break
@@ -87,8 +86,8 @@ def guarded(guess: po.Distribution, probes: Probes) -> MixtureDistribution:
     shares = np.full(len(parts), 1 / len(parts))
     for _ in range(40):
         terms = logs + np.log(shares)[:, None]
-        total = log_sum(terms)
+        total = log_sum_exp(terms)
         # A high power of the ratio is a smooth stand-in for its maximum.
-        wishes = np.exp(terms - total) @ softmax(8 * (probes.log_target - total))
+        wishes = np.exp(terms - total) @ special.softmax(8 * (probes.log_target - total))
         shares = np.maximum(0.9 * shares + 0.1 * wishes, LEAST_SHARE)
     return MixtureDistribution(parts, shares)

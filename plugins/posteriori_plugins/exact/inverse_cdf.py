@@ -7,15 +7,14 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori import toolkit
-from posteriori.toolkit import refuse_as_empty
+from posteriori.toolkit import precision, refuse_as_empty, remaining
 from posteriori_plugins.exact.chebyshev import LogDensity, Panels, integrate
 from posteriori_plugins.exact.draws import as_draws
-from posteriori_plugins.modes.multistart import Modes, survey
-from posteriori_plugins.optimization.starts import remaining
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
 
 MOST_EVALUATIONS = 100_000
-# Distances from a peak, in its sds. The far ones are tried only if the near ones leave a tail.
+# Distances from a mode, in its sds. The far ones are tried only if the near ones leave a tail.
 NEAR = np.append([2.0, 4.0, 6.0], 2.0 ** np.arange(3, 12))
 FAR = 2.0 ** np.append(np.arange(12, 64, 2), np.arange(64, 900, 8))
 NEGLIGIBLE_LOG = -36.0
@@ -38,6 +37,8 @@ class InverseCDF:
     quantile
         Your own F⁻¹, from levels to natural values, or a SciPy distribution that has one. The
         draws come from it, and are in doubt if it disagrees with the density.
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
 
     References
     ----------
@@ -45,6 +46,7 @@ class InverseCDF:
     """
 
     quantile: Any = attrs.field(default=None)
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
 
     @quantile.validator
     def _is_a_function(self, _: Any, given: Any) -> None:
@@ -57,8 +59,10 @@ class InverseCDF:
                 f"Inverting a distribution function needs one dimension, and this target has "
                 f'{dim}. Use method="rejection", or "grid" in up to three.'
             )
-        if (found := survey(target, rng)).improper:  # There are no exact draws, as the doubts say.
-            return as_draws(found.peaks[0].gaussian.sample(n, rng), None, found.diagnostics)
+        if (
+            found := known_modes(self.modes, target, po.State(), rng)
+        ).improper:  # There are no exact draws, as the doubts say.
+            return as_draws(found.modes[0].gaussian.sample(n, rng), None, found.diagnostics)
         panels, doubts = _tabulate(target, found, n)
         levels = rng.random(n)
         if self.quantile is None:
@@ -67,7 +71,7 @@ class InverseCDF:
             function = _function_of(self.quantile)
             points = _free_quantiles(function, target.space, np.maximum(levels, 2.0**-54))
             doubts += _mismatch(function, target.space, panels)
-        rounding = toolkit.precision(target) * (16 + 2 * abs(panels.log_mass))
+        rounding = precision(target) * (16 + 2 * abs(panels.log_mass))
         evidence = po.Estimate(panels.log_mass, panels.error + rounding)
         return as_draws(points[:, None], evidence, doubts, u_error=float(panels.error))
 
@@ -166,17 +170,17 @@ def _continued(target: po.Target, tails: list[_Tail]) -> LogDensity:
     return log_density
 
 
-def _edges(log_density: LogDensity, found: Modes) -> tuple[po.Array, float]:
-    """Panels that widen away from each peak until nothing is left; and the share beyond them."""
-    centres = np.array([peak.gaussian.mean[0] for peak in found.peaks])
-    sds = np.abs([peak.gaussian.root[0, 0] for peak in found.peaks])
+def _edges(log_density: LogDensity, found: po.Modes) -> tuple[po.Array, float]:
+    """Panels that widen away from each mode until nothing is left; and the share beyond them."""
+    centres = np.array([mode.point[0] for mode in found.modes])
+    sds = np.abs([mode.gaussian.root[0, 0] for mode in found.modes])
     edges, beyond = [centres], 0.0
     for side, outermost in (-1, centres.argmin()), (1, centres.argmax()):
         centre, sd = centres[outermost], sds[outermost]
         distances, masses = np.empty(0), np.empty(0)
         for ladder in (NEAR, FAR[:26], FAR[26:]):
             more = sd * ladder[ladder < 1e290 / max(sd, 1)]
-            heights = log_density(centre + side * more) + np.log(more) - found.peaks[0].log_mass
+            heights = log_density(centre + side * more) + np.log(more) - found.modes[0].log_mass
             distances, masses = np.append(distances, more), np.append(masses, heights)
             if masses[-1] < NEGLIGIBLE_LOG:
                 break
@@ -188,13 +192,13 @@ def _edges(log_density: LogDensity, found: Modes) -> tuple[po.Array, float]:
     return np.unique(np.append(span, np.clip(around, span.min(), span.max()))), beyond
 
 
-def _tabulate(target: po.Target, found: Modes, n: int) -> tuple[Panels, list[po.Diagnostic]]:
+def _tabulate(target: po.Target, found: po.Modes, n: int) -> tuple[Panels, list[po.Diagnostic]]:
     space = target.space
     tails = [tail for side in (-1, 1) if (tail := _tail(target, side))]
     log_density = _continued(target, tails)
     edges, beyond = _edges(log_density, found)
     budget = min(MOST_EVALUATIONS, remaining(target))
-    panels = integrate(log_density, edges, toolkit.precision(target), budget)
+    panels = integrate(log_density, edges, precision(target), budget)
     if panels.log_mass < -1e299:
         refuse_as_empty(target)
     doubts = list(found.diagnostics)

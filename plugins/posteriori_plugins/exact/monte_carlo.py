@@ -7,9 +7,8 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori_plugins.exact.default import Exact
 from posteriori_plugins.exact.draws import average_until_met, averaged
-from posteriori_plugins.exact.inverse_cdf import InverseCDF
-from posteriori_plugins.exact.rejection import Rejection
 
 # A sampler gives all that was asked or nothing. Until its cost is known, a draw is taken to cost
 # this many evaluations.
@@ -47,8 +46,7 @@ class MonteCarlo:
         if self.draws is not None:
             points = _free_points(target.space, self.draws)
             return averaged(target, po.Draws(points, diagnostics=_dependence(target.space, points)))
-        default = InverseCDF() if target.space.dim == 1 else Rejection()
-        sampler = po.resolve(default if self.sampler is None else self.sampler, "sampler")
+        sampler = po.resolve(Exact() if self.sampler is None else self.sampler, "sampler")
         return average_until_met(target, stop, _Batches(sampler, target, rng, stop).extended)
 
 

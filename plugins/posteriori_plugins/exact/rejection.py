@@ -9,16 +9,15 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori import toolkit
+from posteriori.toolkit import MixtureDistribution, StagedIntegrator, precision, remaining, resample
 from posteriori_plugins.approximation.given import distribution_of, is_fitted
+from posteriori_plugins.approximation.starting import covering_distribution
 from posteriori_plugins.approximation.transport import Transport
-from posteriori_plugins.distributions.transforms import MixtureDistribution
-from posteriori_plugins.exact.draws import as_draws, average_until_met, is_improper
+from posteriori_plugins.exact.draws import as_draws, average_until_met
 from posteriori_plugins.exact.envelope import MARGIN, Probes, guarded, probe
 from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, Particles
-from posteriori_plugins.modes.multistart import survey
-from posteriori_plugins.optimization.starts import remaining
-from posteriori_plugins.smc.warmup import resample, surveyed_start
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
 
 MOST_DIM = 50
 LEAST_RATE = 1e-5
@@ -27,7 +26,7 @@ INSTEAD = 'Use po.infer with method="auto", and take its draws.'
 
 
 @attrs.frozen(kw_only=True)
-class Rejection:
+class Rejection(StagedIntegrator):
     """Keep each draw from a proposal q with probability p / (M q). What is kept is exact.
 
     The mean of p / q over all proposals is the evidence, and `details` has the acceptance rate.
@@ -44,6 +43,8 @@ class Rejection:
     envelope, log_envelope
         M, or its log, for the density as you wrote it and a proposal that is used as it is. If
         the density is found above M q, the run stops with a TargetError that says where.
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
 
     References
     ----------
@@ -54,6 +55,7 @@ class Rejection:
     proposal: Any = None
     envelope: float | None = None
     log_envelope: float | None = None
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
 
     def __attrs_post_init__(self) -> None:
         for name, least in ("envelope", 0), ("log_envelope", -math.inf):
@@ -67,7 +69,7 @@ class Rejection:
             raise po.TargetError("Give envelope or log_envelope, not both.")
 
     def sample(self, target: po.Target, n: int, *, rng: np.random.Generator) -> po.Draws:
-        run = self._prepare(target, rng)
+        run = self._prepare(target, po.State(), rng)
         if not run.improper and n > 1.2 * run.expected_rate * remaining(target) + 5:
             raise run.shortage(n)
         draws = run.extended(n, lambda: remaining(target))
@@ -75,10 +77,15 @@ class Rejection:
             raise run.shortage(n)
         return draws
 
-    def integrate(
-        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
+
+    def _integrate(
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
-        run = self._prepare(target, rng)
+        run = self._prepare(target, state, rng)
         stop.announce("rejection")
 
         def extended(n: int) -> po.Draws:
@@ -91,13 +98,13 @@ class Rejection:
 
         return average_until_met(target, stop, extended)
 
-    def _prepare(self, target: po.Target, rng: np.random.Generator) -> _Run:
+    def _prepare(self, target: po.Target, state: po.State, rng: np.random.Generator) -> _Run:
         if (dim := target.space.dim) > MOST_DIM:
             raise po.UnsupportedTarget(
                 f"Rejection serves up to {MOST_DIM} dimensions, and this target has {dim}. "
                 + INSTEAD
             )
-        proposal, guess, doubts = self._distributions(target, rng)
+        proposal, guess, doubts = self._distributions(target, state, rng)
         probes = probe(target, guess, rng)
         proposal = guarded(guess, probes) if proposal is None else proposal
         given = self.log_envelope if self.envelope is None else math.log(self.envelope)
@@ -113,18 +120,19 @@ class Rejection:
         return run
 
     def _distributions(
-        self, target: po.Target, rng: np.random.Generator
+        self, target: po.Target, state: po.State, rng: np.random.Generator
     ) -> tuple[po.Distribution | None, po.Distribution, list[po.Diagnostic]]:
         """The user's own proposal if any, a guess at the posterior, and doubts about the model."""
+        wanted = self.proposal if self.proposal is not None else state.proposal
         given, doubts = distribution_of(
-            Transport() if self.proposal is None else self.proposal, target, rng
+            Transport(modes=self.modes) if wanted is None else wanted, target, state, rng
         )
-        if self.proposal is None:
+        if wanted is None:
             return None, given, doubts
         # Only a search of our own can find the modes that another's proposal misses.
-        found = survey(target, rng)
-        start, doubts = surveyed_start(target, found), list(found.diagnostics)
-        if is_fitted(self.proposal):
+        found = known_modes(self.modes, target, state, rng)
+        start, doubts = covering_distribution(target, found), list(found.diagnostics)
+        if self.proposal is None or is_fitted(self.proposal):
             return None, MixtureDistribution([given, start], np.array([3, 1])), doubts
         return given, start, doubts
 
@@ -141,7 +149,7 @@ class _Run:
         rng: np.random.Generator,
     ) -> None:
         self.path, self.probes, self.doubts, self.rng = path, probes, doubts, rng
-        self.improper, self.fixed = is_improper(doubts), given is not None
+        self.improper, self.fixed = any(doubt.improper for doubt in doubts), given is not None
         self.log_envelope = -math.inf if given is None else given
         self.points: list[po.Array] = []
         self.levels: list[po.Array] = []
@@ -167,10 +175,7 @@ class _Run:
     def _cover(self, points: po.Array, log_ratios: po.Array) -> None:
         """Raise M above these ratios, and judge the earlier proposals again."""
         top, target = float(log_ratios.max()), self.path.target
-        if (
-            top <= self.log_envelope + 1e-9 + 8 * toolkit.precision(target) * abs(top)
-            and top < math.inf
-        ):
+        if top <= self.log_envelope + 1e-9 + 8 * precision(target) * abs(top) and top < math.inf:
             return
         if self.fixed or top == math.inf:
             where = target.space.describe(points[log_ratios.argmax()])
@@ -205,7 +210,7 @@ class _Run:
     def extended(self, n: int, room: Callable[[], int]) -> po.Draws:
         """The first `n` draws, or as many as there is `room` in the budget for."""
         if self.improper:  # There are no exact draws to be had, as the doubts say.
-            rows = self.rng.permutation(resample(np.log(self.probes.weights), n, self.rng))
+            rows = self.rng.permutation(resample(self.probes.weights, n, self.rng))
             return as_draws(self.probes.points[rows], None, self.doubts)
         while self.kept < n and room() > 0:
             missing = n - self.kept
@@ -218,7 +223,7 @@ class _Run:
         error = math.sqrt(max(square / mean**2 - 1, 0) / max(self.proposed - 1, 1))
         return as_draws(
             np.concatenate(self.points)[:n],
-            po.Estimate(value, error + toolkit.precision(self.path.target) * (16 + 2 * abs(value))),
+            po.Estimate(value, error + precision(self.path.target) * (16 + 2 * abs(value))),
             self.doubts,
             acceptance_rate=self.kept / self.proposed,
             log_envelope=self.log_envelope,

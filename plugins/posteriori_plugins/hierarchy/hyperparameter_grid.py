@@ -9,9 +9,11 @@ Rue, Martino and Chopin (2009), JRSS B 71(2), 319-392.
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
-from posteriori_plugins.distributions.transforms import Affine, log_student, squared_norms
+from posteriori.toolkit import StudentT
+from posteriori_plugins.distributions.transforms import Affine, squared_norms
 from posteriori_plugins.hierarchy.conditional import (
     Slices,
     central_slice,
@@ -19,7 +21,6 @@ from posteriori_plugins.hierarchy.conditional import (
     joined,
     slices,
 )
-from posteriori_plugins.modes.moments import softmax
 
 MOST_DIM = 60
 MOST_CELLS = 1200
@@ -74,7 +75,9 @@ class HyperparameterGrid:
             cell = self.lookup[tuple(places.astype(int).T)]
             offsets = turned[:, 2:] - self._modes(cell, turned[:, :2])
             squares = squared_norms(_each_times(offsets, self.whiteners, cell))
-            found = log_student(squares, offsets.shape[1], self.df) + self.frame.log_det
+            found = (
+                StudentT(offsets.shape[1], self.df).at_squared_radii(squares) + self.frame.log_det
+            )
             found += (np.log(self.shares) + self.log_dets)[cell]
         return np.where((cell >= 0) & (found > -np.inf), found, -np.inf)
 
@@ -127,7 +130,9 @@ def sheet(
     if len(cells.points) < 9:
         return None
     log_dets = -np.linalg.slogdet(cells.roots)[1]
-    shares = softmax(0.85 * np.maximum(cells.log_masses - cells.log_masses.max(), -2 * DEPTH))
+    shares = special.softmax(
+        0.85 * np.maximum(cells.log_masses - cells.log_masses.max(), -2 * DEPTH)
+    )
     return HyperparameterGrid(
         frame, lookup, cells, _tilts(cells, lookup), np.linalg.inv(cells.roots), log_dets, shares
     )

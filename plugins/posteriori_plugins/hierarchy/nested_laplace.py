@@ -7,20 +7,16 @@ loses the neck's mass without any sign in its weights. Derivatives measure it ex
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import differences
+from posteriori.toolkit import differences, remaining
 from posteriori_plugins.distributions.ordering import in_order, likely_causes
 from posteriori_plugins.distributions.triangular import TriangularMap
 from posteriori_plugins.hierarchy.laplace_map import NestedLaplaceMap, Station
-from posteriori_plugins.modes.batched_newton import LocalMode, climb, newton_axes, slopes_along
-from posteriori_plugins.modes.propriety import improper
-from posteriori_plugins.optimization.starts import remaining
+from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
 MOST_CANDIDATES, MOST_LEADERS = 16, 4
 FAR_OFF = 2.0
 MOST_STATIONS = 48
 NEWTON_STEPS = 6
-# In logs: how much volume a deep neck has lost, and how far its scales are opened to leave it.
-DEEP, OPENING = 20.0, 4.0
 # How far below its summit the leader's marginal is followed, in up to 32 dimensions and in more.
 DEPTHS = (9.0, 6.0)
 
@@ -34,7 +30,7 @@ def _widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Arr
 
 def _leaders(target: po.Target, neck: po.Gaussian, fewest: int = 1) -> po.Array:
     """Strides that add volume, one to a row, in the few coordinates that most change it."""
-    space, sds = target.space, np.linalg.norm(neck.root, axis=1)
+    space, sds = target.space, neck.sds
     odds = likely_causes(space)
     candidates = np.flatnonzero(odds > odds.max() / 5)[:MOST_CANDIDATES]
     steps = np.where(space.linear, sds, np.minimum(sds, 0.5))
@@ -57,20 +53,6 @@ def _across(space: po.Space, frame: po.Gaussian, strides: po.Array) -> po.Array:
     return np.asarray(in_order(space, frame, np.where(held, 1e9, 1)).root.T[len(strides) :] * ~held)
 
 
-def bottomless(target: po.Target, peak: LocalMode) -> list[po.Diagnostic]:
-    """A neck that holds as much mass at every depth, as under a 1 / tau prior for a group scale."""
-    frame, space = peak.gaussian, target.space
-    narrowest = 1 / np.linalg.norm(peak.whitener, axis=1).max()
-    if peak.regular or space.dim == 1 or narrowest > 1e-3 or remaining(target) < 400 * space.dim:
-        return []
-    stride = _leaders(target, frame)[0]
-    axes = _across(space, frame, stride[None])
-    stations = frame.mean + np.outer([0, 1.8, 3.6, 5.4], stride / (np.abs(stride).max() + 1e-300))
-    values, log_sds = _widths(target, stations, np.stack([axes] * len(stations)))
-    level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
-    return [improper([space.labels[np.abs(stride).argmax()]], flat=False)] if level else []
-
-
 def _station(target: po.Target, point: po.Array, axes: po.Array) -> Station | None:
     """Newton's method along the axes. None if the density is far from normal along them."""
     value = target.log_density(point[None])
@@ -89,25 +71,6 @@ def _station(target: po.Target, point: po.Array, axes: po.Array) -> Station | No
             log_volume = np.linalg.slogdet(axes[:, axes.any(0)])[1]
             return Station(point, axes, float(value[0] + log_volume))
     return None
-
-
-def unpooled_peaks(target: po.Target, peak: LocalMode) -> list[LocalMode]:
-    """Peaks that are reached from wide group scales, given one from which a climb fell into a neck.
-
-    A climb that starts with the groups alike pulls them together, even if the data part them.
-    """
-    space = target.space
-    if not peak.neck or peak.neck.log_volume > peak.gaussian.log_volume - DEEP:
-        return []
-    scales, point = ~space.linear & (likely_causes(space) > 1), peak.gaussian.mean
-    axes = np.diag(np.linalg.norm(peak.gaussian.root, axis=1))[space.linear]
-    fallen = scales & (peak.neck.mean < point - 0.5)
-    widened = np.where(fallen, point[scales].max(initial=0) + OPENING, point)
-    if not (fallen.any() and len(axes) and (station := _station(target, widened, axes))):
-        return []
-    start = station.point[None]
-    found = climb(target, start, target.log_density(start), [], wary=True)[0]
-    return [new for new in found if new.log_mass > peak.log_mass + 3]
 
 
 def _walk(

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import StagedIntegrator, growth_factor, resample
 from posteriori_plugins.approximation.given import distribution_of, is_fitted
 from posteriori_plugins.approximation.rqmc import (
     MOST_NUMBERS,
@@ -18,15 +19,16 @@ from posteriori_plugins.approximation.rqmc import (
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.triangular import TriangularMap
+from posteriori_plugins.modes.known import as_mode_finder
+from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import probe_from
-from posteriori_plugins.smc.warmup import resample
 
 STEPS = 4096
 PROBES = 128
 
 
 @attrs.frozen(kw_only=True)
-class Importance:
+class Importance(StagedIntegrator):
     """Weigh draws from a proposal by the target's density over the proposal's.
 
     The mean weight is the evidence. The result is in doubt if a few draws carry outsized weights.
@@ -38,25 +40,36 @@ class Importance:
         An Approximator or its name; a `Distribution` of free points; or SciPy distributions of the
         natural values, by name or one for all. An Approximator's normal distribution gets a
         heavy-tailed copy for one draw in nine, since its own tails are nearly always too light.
+        By default it is an earlier stage's proposal, or else `Transport`.
     points
         "sobol" for randomised Sobol points in independent replicates, or "random". A proposal with
         no map from the unit cube always gets random points.
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
 
     References
     ----------
     Geweke (1989), Econometrica 57(6), 1317-1339.
     """
 
-    proposal: Any = attrs.field(factory=Transport)
+    proposal: Any = None
     points: Literal["sobol", "random"] = attrs.field(
         default="sobol", validator=attrs.validators.in_(("sobol", "random"))
     )
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
 
-    def integrate(
-        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
+
+    def _integrate(
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
-        distribution, doubts = distribution_of(self.proposal, target, rng)
-        if is_fitted(self.proposal) and isinstance(distribution, po.Gaussian):
+        wanted = self.proposal if self.proposal is not None else state.proposal
+        wanted = Transport(modes=self.modes) if wanted is None else wanted
+        distribution, doubts = distribution_of(wanted, target, state, rng)
+        if (self.proposal is None or is_fitted(wanted)) and isinstance(distribution, po.Gaussian):
             doubts = doubts or probe_from(target, distribution)
             distribution = DefensiveMixture((TriangularMap(distribution),), np.ones(1))
         # A fitted blend has density everywhere. Any other is probed, so some budget is kept.
@@ -87,7 +100,7 @@ def _uncovered(
     """Step from the draws to where the proposal has no density, which no weight can show."""
     points, weights, dim = posterior.points, posterior.weights, target.space.dim
     spread = weights @ np.abs(points - weights @ points)
-    before = points[resample(np.log(weights), STEPS, rng)]
+    before = points[resample(weights, STEPS, rng)]
     after, axes = before.copy(), rng.integers(dim, size=STEPS)
     after[np.arange(STEPS), axes] += 2 * spread[axes] * rng.standard_normal(STEPS)
     with np.errstate(all="ignore"):
@@ -124,7 +137,7 @@ def _at_random(
         shortfall = stop.shortfall(posterior)
         if shortfall <= 1 and (not stop.doubts(posterior) or (doubted := doubted + 1) > 2):
             return posterior
-        growth = 1.1 * min(shortfall, 3) ** 2 - 1 if shortfall > 1 else 1
+        growth = growth_factor(shortfall, 3) - 1 if shortfall > 1 else 1
         room = min(stop.remaining, MOST_NUMBERS // target.space.dim - len(points))
         if (size := min(math.ceil(growth * len(points)), room)) < 1:
             return posterior

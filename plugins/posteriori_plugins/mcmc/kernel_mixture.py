@@ -7,13 +7,11 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.distributions.defensive import log_sum
+from posteriori.toolkit import MixtureDistribution, StudentT, log_sum_exp
 from posteriori_plugins.distributions.transforms import (
     Affine,
     ConditionalAffine,
-    MixtureDistribution,
     TransformedDistribution,
-    log_student,
     pick,
     squared_norms,
 )
@@ -78,7 +76,9 @@ def _crank_nicolson(
     spread = sizes * np.sqrt((df + squares) / rng.chisquare(df + dim, len(sizes)))
     noise = spread[:, None] * rng.standard_normal(latent.shape)
     latent = np.sqrt(1 - sizes**2)[:, None] * latent + noise
-    before, after = (log_student(r, dim, df) for r in (squares, squared_norms(latent)))
+    before, after = (
+        StudentT(dim, df).at_squared_radii(r) for r in (squares, squared_norms(latent))
+    )
     points, new_log_det = chart.points(latent)
     return points, before + log_det - after - new_log_det
 
@@ -197,7 +197,7 @@ class KernelMixture:
         self, now: Particles, propose: Proposal, sizes: po.Array, rng: np.random.Generator
     ) -> tuple[Particles, po.Array]:
         """Each particle moves in one chart, drawn by its share of the atlas's density there."""
-        charts, points = self.atlas.parts, now.points.copy()
+        charts, points = self.atlas.components, now.points.copy()
         if len(charts) == 1:
             points, correction = propose(charts[0], points, sizes, rng)
             return self.path.at(points), correction
@@ -211,7 +211,7 @@ class KernelMixture:
 
     def _log_homes(self, points: po.Array) -> po.Array:
         terms = self.atlas.terms(points)
-        return np.asarray(terms - log_sum(terms))
+        return np.asarray(terms - log_sum_exp(terms))
 
     def _hamiltonian(
         self, now: Particles, sizes: po.Array, temperature: float, rng: np.random.Generator

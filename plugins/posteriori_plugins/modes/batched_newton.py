@@ -1,19 +1,17 @@
 """Rough Newton climbs from many starts at once, two calls to an iteration.
 
-They locate each peak to a fraction of an sd and measure its shape, which is all that an
+They locate each mode to a fraction of an sd and measure its shape, which is all that an
 integrator needs. The exact optimisers are `Newton` and `BFGS`.
 """
 
-import functools
 import math
 
 import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori import toolkit
-from posteriori.toolkit import differences
-from posteriori_plugins.optimization.starts import remaining
+from posteriori.toolkit import precision, remaining
+from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
 STRIDES = np.array([0.02, 0.12, 0.4, 1.0, 1.8, 3.5, 8.0, 24.0])
 CROSSINGS = np.array([0.15, 0.4, 0.7, 0.9])
@@ -26,79 +24,13 @@ NECK_DEPTH = 2.5
 CRAWLS, LONG_CLIMB = 3, 9
 
 
-@attrs.frozen(eq=False, slots=False)
-class LocalMode:
-    """A place with mass, and a normal distribution that roughly covers it.
-
-    It is `regular` if it is a smooth maximum and the normal is Laplace's. If the density rises on
-    from it into the neck of a funnel, `neck` is the normal that fits far down there.
-    """
-
-    gaussian: po.Gaussian
-    log_density: float
-    regular: bool
-    neck: po.Gaussian | None = None
-
-    @functools.cached_property
-    def log_mass(self) -> float:
-        return self.log_density + self.gaussian.log_volume
-
-    @functools.cached_property
-    def whitener(self) -> po.Array:
-        """The matrix that takes offsets from the peak to sds."""
-        return po.Gaussian(0 * self.gaussian.mean, self.gaussian.root).whiten(
-            np.eye(len(self.gaussian.mean))
-        )
-
-    def distances(self, points: po.Array) -> po.Array:
-        """In sds."""
-        return np.asarray(np.linalg.norm((points - self.gaussian.mean) @ self.whitener, axis=-1))
-
-
 def rises_again(target: po.Target, heights: po.Array) -> po.Array:
-    """For rows of log densities that lead away from a peak, where they climb out of a valley."""
+    """For rows of log densities that lead away from a mode, where they climb out of a valley."""
     lowest = np.minimum.accumulate(heights, axis=-1)
     with np.errstate(invalid="ignore"):
         # A constant added to the density must hide no more than its own rounding.
-        noise = 1e-6 * np.abs(heights[..., :1] - heights) + 8 * toolkit.precision(target) * np.abs(
-            heights
-        )
+        noise = 1e-6 * np.abs(heights[..., :1] - heights) + 8 * precision(target) * np.abs(heights)
         return np.asarray(heights - lowest > 0.3 + noise)
-
-
-def slopes_along(
-    target: po.Target, points: po.Array, values: po.Array, axes: po.Array, cross: bool
-) -> tuple[po.Array, po.Array]:
-    """The slope and minus the curvature along the axes, each about one sd long."""
-    noise = toolkit.precision(target) * np.abs(values)
-    step = np.maximum(0.05, np.sqrt(np.minimum(1e5 * noise, 1e-3 * np.abs(values))))[:, None]
-    steps = axes * step[:, None]
-    if gradient := getattr(target, "gradient", None):
-        stencil = points[:, None] + np.concatenate([0 * steps[:, :1], steps], axis=1)
-        slopes = gradient(stencil.reshape(-1, points.shape[1])).reshape(stencil.shape)
-        slopes = slopes @ steps.mT
-        first, second = slopes[:, 0], slopes[:, 1:] - slopes[:, :1]
-        second = (second + second.mT) / 2
-    else:
-        first, second = differences(target, points, values, steps, cross=cross)
-    return first / step, -second / np.square(step)[:, None]
-
-
-def newton_axes(slope: po.Array, information: po.Array, axes: po.Array) -> tuple[po.Array, ...]:
-    """New whitening axes, the slope along them, and the eigenvalues that they came from."""
-    if not np.isfinite(information).all():
-        # An axis that meets a cliff keeps its length, or shrinks if both of its ends do.
-        blocked = ~np.isfinite(information.diagonal(axis1=1, axis2=2))
-        lengths = np.where(np.isfinite(slope), 1.0, 400.0) * blocked
-        information = np.where(np.isfinite(information), information, 0)
-        information += lengths[:, None] * np.eye(slope.shape[1])
-    slope = np.where(np.isfinite(slope), slope, 0)
-    # Equalising the diagonal first keeps small eigenvalues from drowning in large ones.
-    scale = 1 / np.sqrt(np.maximum(np.abs(information.diagonal(axis1=1, axis2=2)), 1e-4))
-    scaled = np.clip(information * scale[:, None] * scale[..., None], -1e8, 1e8)
-    eigenvalues, vectors = np.linalg.eigh(scaled)
-    change = vectors.mT * scale[:, None] / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-5))[..., None]
-    return change @ axes, (change @ slope[..., None])[..., 0], eigenvalues, scale
 
 
 def _scales_held(
@@ -162,7 +94,7 @@ class _NewtonState:
         now, best = (np.linalg.norm(a / sds, axis=2).min(1) for a in (self.axes, self.best_axes))
         return np.asarray(lost & ((now < 1e-3 * best) | (lost_mass > 20 * NECK_DEPTH)))
 
-    def peak(self, row: int, regular: bool, lost_mass: float) -> LocalMode:
+    def mode(self, row: int, regular: bool, lost_mass: float) -> po.LocalMode:
         point, value, root = self.points[row], self.values[row], self.axes[row].T
         neck = None
         if lost_mass > NECK_DEPTH:
@@ -171,7 +103,7 @@ class _NewtonState:
                 neck = _invertible(point, root)
             point, value, root = self.best_points[row], self.best_values[row], self.best_axes[row].T
         regular = regular and lost_mass <= NECK_DEPTH
-        return LocalMode(_invertible(point, root), float(value), regular, neck)
+        return po.LocalMode(_invertible(point, root), float(value), regular, neck)
 
 
 def _invertible(mean: po.Array, root: po.Array) -> po.Gaussian:
@@ -184,17 +116,17 @@ def _invertible(mean: po.Array, root: po.Array) -> po.Gaussian:
 
 
 def climb(
-    target: po.Target, points: po.Array, values: po.Array, known: list[LocalMode], *, wary: bool
-) -> tuple[list[LocalMode], bool]:
-    """The new peaks above these starts, and whether the way up was rugged.
+    target: po.Target, points: po.Array, values: po.Array, known: list[po.LocalMode], *, wary: bool
+) -> tuple[list[po.LocalMode], bool]:
+    """The new modes above these starts, and whether the way up was rugged.
 
-    A climber is dropped once a straight uphill path leads from it to a known peak or to a higher
+    A climber is dropped once a straight uphill path leads from it to a known mode or to a higher
     climber. From far below such paths lead nearly anywhere, so a `wary` one must first come close.
     """
     space, (n, dim) = target.space, points.shape
     axes = np.eye(dim) * np.where(space.linear, 0.03 * np.abs(points) + 0.1, 0.1)[:, None]
     state = points, values, axes, np.zeros(n), np.full(n, -np.inf), values, points, axes
-    party, found = _NewtonState(*map(np.array, state)), list[LocalMode]()
+    party, found = _NewtonState(*map(np.array, state)), list[po.LocalMode]()
     record = [values.max()]
     # In many dimensions most iterations only rescale the last full Hessian's axes.
     period, since_full = 1 if getattr(target, "gradient", None) or dim <= 32 else dim // 8, dim
@@ -241,9 +173,9 @@ def climb(
         done |= iteration == ITERATIONS or cost > remaining(target) / 2
         for row in np.flatnonzero(done & ~joined):
             regular = bool(level[row] and concave[row] and shortened[row].min() == 1)
-            peak = party.peak(int(row), regular, lost_mass[row])
-            if not any(_same(peak, other) for other in known + found):
-                found.append(peak)
+            mode = party.mode(int(row), regular, lost_mass[row])
+            if not any(_same(mode, other) for other in known + found):
+                found.append(mode)
         if (over := done | joined).all():
             break
         if over.any():
@@ -254,12 +186,12 @@ def climb(
     return found, bool(crawls >= CRAWLS * period or (crawls and iteration >= LONG_CLIMB * period))
 
 
-def _same(peak: LocalMode, other: LocalMode) -> bool:
-    apart = other.distances(peak.gaussian.mean), peak.distances(other.gaussian.mean)
-    typical = math.sqrt(len(peak.gaussian.mean))
-    if peak.neck and other.neck:
+def _same(mode: po.LocalMode, other: po.LocalMode) -> bool:
+    apart = other.gaussian.distances(mode.point), mode.gaussian.distances(other.point)
+    typical = math.sqrt(len(mode.point))
+    if mode.neck and other.neck:
         return bool(min(apart) < 10 * typical)
-    if peak.regular and other.regular:
+    if mode.is_quadratic and other.is_quadratic:
         return bool(max(apart) < 1 + 0.1 * typical)
     return bool(min(apart) < 1.5 * typical and max(apart) < 6 * typical)
 
@@ -269,16 +201,16 @@ def _advance(
     party: _NewtonState,
     moves: po.Array,
     exact_gain: po.Array | None,
-    peaks: list[LocalMode],
+    modes: list[po.LocalMode],
     may_join: bool,
     wary: bool,
 ) -> po.Array:
     """Move each climber by the best of its moves. Returns which have joined another."""
     n, count, dim = moves.shape
     trials = party.points[:, None] + moves
-    may_join = may_join and (n > 1 or bool(peaks))
+    may_join = may_join and (n > 1 or bool(modes))
     if may_join:
-        goals, heights = _goals(party, peaks)
+        goals, heights = _goals(party, modes)
         path = goals[:, None] + CROSSINGS[::-1, None] * (party.points - goals)[:, None]
         trials = np.concatenate([trials, path[:, ::-1]], axis=1)
     found = target.log_density(trials.reshape(-1, dim)).reshape(n, -1)
@@ -303,18 +235,18 @@ def _advance(
     return joined
 
 
-def _goals(party: _NewtonState, peaks: list[LocalMode]) -> tuple[po.Array, po.Array]:
-    """For each climber the nearest higher peak or, if there is none, the nearest higher climber."""
+def _goals(party: _NewtonState, modes: list[po.LocalMode]) -> tuple[po.Array, po.Array]:
+    """For each climber the nearest higher mode or, if there is none, the nearest higher climber."""
     points, values = party.points, party.values
     offsets = (points - points[:, None]) / np.abs(party.axes).max(1, keepdims=True)
     gaps = np.where(values > values[:, None], np.square(offsets).sum(2), np.inf)
     nearest = np.where(gaps.min(1) < np.inf, gaps.argmin(1), np.arange(len(points)))
     goals, heights = points[nearest], values[nearest]
-    if peaks:
-        tops = np.array([peak.log_density for peak in peaks])
-        gaps = np.array([peak.distances(points) for peak in peaks]).T
+    if modes:
+        tops = np.array([mode.log_density for mode in modes])
+        gaps = np.array([mode.gaussian.distances(points) for mode in modes]).T
         gaps[tops < values[:, None] - 0.1] = np.inf
         nearest, some = gaps.argmin(1), gaps.min(1) < np.inf
-        goals[some] = np.array([peak.gaussian.mean for peak in peaks])[nearest[some]]
+        goals[some] = np.array([mode.point for mode in modes])[nearest[some]]
         heights[some] = tops[nearest[some]]
     return goals, heights

@@ -8,12 +8,12 @@ Only the density's own fall over such a width tells the two apart.
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.modes.batched_newton import NECK_DEPTH, LocalMode, is_endless
+from posteriori.toolkit import remaining
+from posteriori_plugins.modes.batched_newton import NECK_DEPTH, is_endless
 from posteriori_plugins.modes.moments import best_fitting
 from posteriori_plugins.modes.pattern_search import pattern_search
-from posteriori_plugins.optimization.starts import remaining
 
-# At this many sds to both sides, a normal's two falls sum to 9 and a Cauchy's to 3.4. A peak that
+# At this many sds to both sides, a normal's two falls sum to 9 and a Cauchy's to 3.4. A mode that
 # passed for smooth gets the benefit of more doubt.
 PROBE_SDS, LEAST_FALL = 3.0, 3.0
 NARROW_LOG = 0.3
@@ -23,31 +23,31 @@ LADDER = 8.0 ** np.arange(-6, 20)
 COST_PER_DIM = 400
 
 
-def at_its_kink(target: po.Target, peak: LocalMode, rng: np.random.Generator) -> LocalMode:
-    """The peak, measured afresh without derivatives if the density is wider than they claim."""
-    claimed, dim = peak.neck or peak.gaussian, target.space.dim
+def at_its_kink(target: po.Target, mode: po.LocalMode, rng: np.random.Generator) -> po.LocalMode:
+    """The mode, measured afresh without derivatives if the density is wider than they claim."""
+    claimed, dim = mode.neck or mode.gaussian, target.space.dim
     if is_endless(claimed.root) or remaining(target) < COST_PER_DIM * dim:
-        return peak
-    point, widths = claimed.mean, conditional_sds(claimed)
+        return mode
+    point, widths = claimed.mean, claimed.conditional_sds
     offsets = PROBE_SDS * np.diag(widths)
     values = target.log_density(np.concatenate([point[None], point + offsets, point - offsets]))
     value = float(values[0])
     falls = (value - values[1:]).reshape(2, dim).sum(0)
     # A log or a logit may be nearly flat in earnest, and then has been given a width of about 1.
     suspect = target.space.linear | (widths < NARROW_LOG)
-    least = LEAST_FALL / 10 if peak.regular else LEAST_FALL
+    least = LEAST_FALL / 10 if mode.is_quadratic else LEAST_FALL
     if not (np.isfinite(value) and (suspect & (falls < least)).any()):
-        return peak
+        return mode
     scales = _unit_change_scales(target, point, value, widths)
-    if peak.neck:
+    if mode.neck:
         # Down a neck the scales shrink by all that the density rises. Towards a kink they stay.
-        wide = _unit_change_scales(target, peak.gaussian.mean, peak.log_density, widths)
-        if np.log(wide / scales).sum() > max(value - peak.log_density, NECK_DEPTH):
-            return peak
+        wide = _unit_change_scales(target, mode.point, mode.log_density, widths)
+        if np.log(wide / scales).sum() > max(value - mode.log_density, NECK_DEPTH):
+            return mode
     point, value = pattern_search(target, point, value, np.diag(scales), least=0.2)
-    shapes = [np.diag(_unit_change_scales(target, point, value, scales)), peak.gaussian.root]
+    shapes = [np.diag(_unit_change_scales(target, point, value, scales)), mode.gaussian.root]
     gaussian = best_fitting(target, [po.Gaussian(point, root) for root in shapes], rng)
-    return LocalMode(gaussian, value, regular=False)
+    return po.LocalMode(gaussian, value, is_quadratic=False)
 
 
 def _unit_change_scales(
@@ -63,8 +63,3 @@ def _unit_change_scales(
     log_changes = np.maximum.accumulate(np.log(np.clip(changes, 1e-3, 1e3)), axis=0)
     pairs = zip(log_changes.T, np.log(steps).T, strict=True)
     return np.exp([np.interp(0, *pair) for pair in pairs])
-
-
-def conditional_sds(gaussian: po.Gaussian) -> po.Array:
-    """Each coordinate's sd when the others are held still."""
-    return np.asarray(1 / np.linalg.norm(LocalMode(gaussian, 0.0, regular=False).whitener, axis=1))

@@ -1,4 +1,4 @@
-"""Looking round from the known peaks for signs of others."""
+"""Looking round from the known modes for signs of others."""
 
 import itertools
 from typing import NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 import posteriori as po
-from posteriori_plugins.modes.batched_newton import LocalMode, rises_again
-from posteriori_plugins.optimization.starts import remaining, scatter
+from posteriori.toolkit import remaining
+from posteriori_plugins.modes.batched_newton import rises_again
+from posteriori_plugins.optimization.starts import scatter
 
 SHARES = np.array([0.2, 0.45, 0.72, 1.0])
 # In one or two dimensions a net of this mesh, in sds, is cast this far each way.
@@ -16,17 +17,17 @@ NET_REACH, NET_MESH = 32.0, {1: 0.5, 2: 2.0}
 
 
 def _far_points(
-    target: po.Target, peak: LocalMode, count: int, rng: np.random.Generator
+    target: po.Target, mode: po.LocalMode, count: int, rng: np.random.Generator
 ) -> po.Array:
-    """Twice `count` points across the supports, and `count` more some way round a peak."""
-    space, sds = target.space, np.linalg.norm(peak.gaussian.root, axis=1)
+    """Twice `count` points across the supports, and `count` more some way round a mode."""
+    space, sds = target.space, mode.gaussian.sds
     around = rng.standard_normal((count, space.dim)) * (4 * 15 ** rng.random((count, 1)))
     around *= np.minimum(sds, np.where(space.linear, np.inf, 0.2)) * min(1, 2 / space.dim**0.5)
-    return np.concatenate([scatter(target, 2 * count, rng), peak.gaussian.mean + around])
+    return np.concatenate([scatter(target, 2 * count, rng), mode.point + around])
 
 
 def _mirrors(space: po.Space, point: po.Array) -> po.Array:
-    """Where a twin peak would be if a sign, or the labels of a mixture, did not matter."""
+    """Where a twin mode would be if a sign, or the labels of a mixture, did not matter."""
     signed = np.flatnonzero(space.linear | space.boxed)[:12]
     flips = np.ones((len(signed) + 1, space.dim))
     flips[np.arange(len(signed)), signed] = flips[-1, space.linear] = -1
@@ -64,11 +65,11 @@ def _renumbered(space: po.Space) -> po.Array | None:
     return None if (np.diff(order) == 1).all() else order
 
 
-def _net(space: po.Space, peak: LocalMode) -> po.Array:
-    """A lattice of natural values round a peak, `(..., dim)`, with NaN outside the supports."""
+def _net(space: po.Space, mode: po.LocalMode) -> po.Array:
+    """A lattice of natural values round a mode, `(..., dim)`, with NaN outside the supports."""
     ticks = np.arange(-NET_REACH, NET_REACH + 1e-9, NET_MESH[space.dim])
     offsets = np.stack(np.meshgrid(*[ticks] * space.dim, indexing="ij"), axis=-1)
-    mean, root = peak.gaussian.mean, peak.gaussian.root
+    mean, root = mode.point, mode.gaussian.root
     if space.layout.size > space.dim:
         return np.asarray(mean + offsets @ root.T)
     rows = space.natural(np.concatenate([mean[None], mean + 0.01 * root.T]))
@@ -76,35 +77,33 @@ def _net(space: po.Space, peak: LocalMode) -> po.Array:
 
 
 class Starts(NamedTuple):
-    """Points that may belong to an unknown peak, likeliest first; and values at extra points."""
+    """Points that may belong to an unknown mode, likeliest first."""
 
     points: po.Array
     values: po.Array
-    extra_values: po.Array
 
 
 def propose_starts(
     target: po.Target,
-    peaks: list[LocalMode],
+    modes: list[po.LocalMode],
     effort: int,
-    extra: po.Array,
     rng: np.random.Generator,
     *,
     cast_net: bool,
 ) -> Starts:
-    """Search for signs of further peaks. `extra` points share the call."""
+    """Search for signs of further modes."""
     space, dim, count = target.space, target.space.dim, 12 * effort
-    mirrors = [_mirrors(space, peak.gaussian.mean) for peak in peaks[:effort]]
-    ends = np.concatenate([_far_points(target, peaks[0], count, rng), *mirrors])
-    nearest = np.array([peak.distances(ends) for peak in peaks]).argmin(0)
-    origins = np.array([peak.gaussian.mean for peak in peaks])[nearest, None]
+    mirrors = [_mirrors(space, mode.point) for mode in modes[:effort]]
+    ends = np.concatenate([_far_points(target, modes[0], count, rng), *mirrors])
+    nearest = np.array([mode.gaussian.distances(ends) for mode in modes]).argmin(0)
+    origins = np.array([mode.point for mode in modes])[nearest, None]
     paths = origins + SHARES[:, None] * (ends[:, None] - origins)
-    net = _net(space, peaks[0]) if dim <= 2 and cast_net else np.empty((0, dim))
-    batches = [paths.reshape(-1, dim), net.reshape(-1, dim), extra]
+    net = _net(space, modes[0]) if dim <= 2 and cast_net else np.empty((0, dim))
+    batches = [paths.reshape(-1, dim), net.reshape(-1, dim)]
     found = target.log_density(np.concatenate(batches))
-    along, on_net, extra_values = np.split(found, np.cumsum([len(b) for b in batches[:2]]))
+    along, on_net = np.split(found, [len(batches[0])])
     along = along.reshape(len(ends), -1)
-    tops = np.array([peak.log_density for peak in peaks])[nearest, None]
+    tops = np.array([mode.log_density for mode in modes])[nearest, None]
     risen = rises_again(target, np.column_stack([tops, along]))[:, 1:]
     rows = np.flatnonzero(risen.any(1))
     best = np.where(risen, along, -np.inf).argmax(1)[rows]
@@ -112,36 +111,36 @@ def propose_starts(
     # The other signs go first, since a bump is often only the side of a curved ridge.
     if net.size:
         summits = _summits(on_net.reshape(net.shape[:-1])).ravel()
-        summits &= np.min([peak.distances(batches[1]) for peak in peaks], axis=0) > 3
+        summits &= np.min([mode.gaussian.distances(batches[1]) for mode in modes], axis=0) > 3
         signs.insert(0, (batches[1][summits], on_net[summits]))
-    elif _unexplained_points(space, peaks, ends[: 3 * count], along[: 3 * count, -1]) is not None:
-        # Where the known peaks predict far values, any lone point can betray another peak.
+    elif _unexplained_points(space, modes, ends[: 3 * count], along[: 3 * count, -1]) is not None:
+        # Where the known modes predict far values, any lone point can betray another mode.
         size = min(min(150 * dim, 1000) * min(effort, 2), remaining(target) // 12)
-        points = np.concatenate([batches[0], _far_points(target, peaks[0], size, rng)])
+        points = np.concatenate([batches[0], _far_points(target, modes[0], size, rng)])
         values = np.append(along, target.log_density(points[along.size :]))
-        if (odd := _unexplained_points(space, peaks, points, values)) is not None:
+        if (odd := _unexplained_points(space, modes, points, values)) is not None:
             signs.insert(0, (points[odd], values[odd]))
     ranked = [(points[order := np.argsort(-values)], values[order]) for points, values in signs]
     points, values = map(np.concatenate, zip(*ranked, strict=True))
-    return Starts(points, values, extra_values)
+    return Starts(points, values)
 
 
 def _unexplained_points(
-    space: po.Space, peaks: list[LocalMode], points: po.Array, values: po.Array
+    space: po.Space, modes: list[po.LocalMode], points: po.Array, values: po.Array
 ) -> po.Array | None:
-    """Points far higher than others as distant; None unless the peaks are elliptical."""
+    """Points far higher than others as distant; None unless the modes are elliptical."""
     heights = []
-    for peak in peaks:
-        offsets, share = points - peak.gaussian.mean, special.expit(peak.gaussian.mean)
+    for mode in modes:
+        offsets, share = points - mode.point, special.expit(mode.point)
         natural = (special.expit(points) - share) / (share * (1 - share))
-        sds = np.where(space.boxed, natural, offsets) @ peak.whitener
-        # A peak's place and curvature in a logit include those of the Jacobian, which is taken out.
+        sds = np.where(space.boxed, natural, offsets) @ mode.gaussian.whitener
+        # A mode's place and curvature in a logit include those of the Jacobian, which is taken out.
         tilt, boxed = 1 - 2 * share[space.boxed], natural[:, space.boxed]
         unbent = np.square(boxed) @ (1 + tilt**2) / 4 - boxed @ tilt
-        heights.append(peak.log_density - np.square(sds).sum(1) / 2 + unbent)
-    top = max(peak.log_density for peak in peaks)
+        heights.append(mode.log_density - np.square(sds).sum(1) / 2 + unbent)
+    top = max(mode.log_density for mode in modes)
     expected = top - np.max(heights, axis=0)
-    values = values - space.log_jacobian(points) + space.log_jacobian(peaks[0].gaussian.mean)
+    values = values - space.log_jacobian(points) + space.log_jacobian(modes[0].point)
     rows = np.flatnonzero((expected > 10) & (values > -np.inf))
     rows = rows[np.argsort(expected[rows])]
     ratios = np.log(np.maximum(top - values[rows], 1e-9) / expected[rows])

@@ -3,15 +3,10 @@
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import refuse_as_empty
+from posteriori.toolkit import refuse_as_empty, remaining
 
 FIRST_LOOK = 96
 SEARCH_ROUNDS = (512, 4096, 16384)
-
-
-def remaining(target: po.Target) -> int:
-    """The evaluations left in the target's budget."""
-    return int(getattr(target, "remaining", 2**62))
 
 
 def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:

@@ -135,6 +135,7 @@ def unbounded(state: OptimizerState) -> po.Diagnostic:
         "Check its sign (a log density is maximised, a loss is not) and that it is proper.",
         fault="model",
         code="unbounded",
+        lasting=True,
     )
 
 
@@ -145,6 +146,7 @@ def pole(state: OptimizerState, axis: int) -> po.Diagnostic:
         "The posterior may still be proper: pass jacobian=True, or use po.infer.",
         fault="model",
         code="unbounded",
+        lasting=True,
     )
 
 

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import Curvature
+from posteriori.toolkit import Curvature, remaining
 from posteriori_plugins.optimization import termination
-from posteriori_plugins.optimization.starts import initial_points, remaining
+from posteriori_plugins.optimization.starts import initial_points
 from posteriori_plugins.optimization.steps import FEW_AXES, OptimizerState, secant_leg
 
 # Takes a few steps, and says whether it then has nothing more to gain.

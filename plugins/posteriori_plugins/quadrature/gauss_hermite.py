@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
+from posteriori.toolkit import StagedIntegrator, StudentT, log_sum_exp
 from posteriori_plugins.approximation.rqmc import BITS, sobol
-from posteriori_plugins.distributions.defensive import log_sum
-from posteriori_plugins.distributions.transforms import log_student, squared_norms
-from posteriori_plugins.modes.moments import softmax
-from posteriori_plugins.modes.multistart import Modes, survey
+from posteriori_plugins.distributions.transforms import squared_norms
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.quadrature.hermite import Interpolant, Rule, Stretch
 
 MOST_DIM = 8
@@ -26,7 +27,7 @@ INSTEAD = 'Use method="auto".'
 
 
 @attrs.frozen(kw_only=True)
-class GaussHermite:
+class GaussHermite(StagedIntegrator):
     """A Gauss-Hermite rule, centred and scaled to the posterior, whose order rises until `tol`.
 
     It is exact for a normal density times a polynomial, and suits near-normal targets in up to
@@ -36,24 +37,36 @@ class GaussHermite:
     draws come from a density that interpolates the nodes, which is checked against the target at
     random points. It declines a target with several modes.
 
+    Parameters
+    ----------
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
+
     References
     ----------
     Naylor and Smith (1982), Applied Statistics 31(3), 214-225.
     """
 
-    def integrate(
-        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
+
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
+
+    def _integrate(
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
         if (dim := target.space.dim) > MOST_DIM:
             raise po.UnsupportedTarget(
                 f"Gauss-Hermite quadrature serves up to {MOST_DIM} dimensions, and this target "
                 f"has {dim}. {INSTEAD}"
             )
-        found = survey(target, rng)
+        found = known_modes(self.modes, target, state, rng)
         if found.shares[1:].sum() > max(stop.tol, 1e-3):
             raise po.UnsupportedTarget(
                 f"Gauss-Hermite quadrature needs one mode, and this target has another at "
-                f"{target.space.describe(found.peaks[1].gaussian.mean)}. {INSTEAD}"
+                f"{target.space.describe(found.modes[1].point)}. {INSTEAD}"
             )
         stop.announce("gauss_hermite")
         spots = _Spots.of(target, found, rng)
@@ -98,8 +111,8 @@ class _Spots:
     log_widths: po.Array
 
     @classmethod
-    def of(cls, target: po.Target, found: Modes, rng: np.random.Generator) -> _Spots:
-        frame, dim = found.peaks[0].gaussian, target.space.dim
+    def of(cls, target: po.Target, found: po.Modes, rng: np.random.Generator) -> _Spots:
+        frame, dim = found.modes[0].gaussian, target.space.dim
         count = 64 * dim * (1 + dim // 2)
         if not found.improper:
             frame = _matched(target, frame)
@@ -113,9 +126,9 @@ class _Spots:
 
         def heaviness(c: float) -> float:
             """The log integral of exp(z² / 4), whose mean is 2 ** (dim / 2) if z is normal."""
-            return float(log_sum((log_weights + squared_norms(in_z(c)[0]) / 4)[:, None])[0])
+            return float(log_sum_exp((log_weights + squared_norms(in_z(c)[0]) / 4)[:, None])[0])
 
-        limit = log_sum(log_weights[:, None])[0] + dim * math.log(2) / 2 + 0.2
+        limit = log_sum_exp(log_weights[:, None])[0] + dim * math.log(2) / 2 + 0.2
         c = next((c for c in STRETCHES if heaviness(c) < limit), STRETCHES[-1])
         z, log_slopes = in_z(c)
         return cls(Stretch(frame, c), z, points, log_weights, log_widths - log_slopes)
@@ -124,7 +137,7 @@ class _Spots:
 def _student(count: int, dim: int, rng: np.random.Generator) -> tuple[po.Array, po.Array]:
     """Draws from a wide t distribution, and the log of the volume that each stands for."""
     white = rng.standard_normal((count, dim)) / np.sqrt(rng.chisquare(3, (count, 1)) / 3)
-    return white, -log_student(squared_norms(white), dim, 3) - math.log(count)
+    return white, -StudentT(dim, 3).log_density(white) - math.log(count)
 
 
 def _matched(target: po.Target, frame: po.Gaussian) -> po.Gaussian:
@@ -135,7 +148,7 @@ def _matched(target: po.Target, frame: po.Gaussian) -> po.Gaussian:
         rule = Rule.of(target, Stretch(frame, 0.15), order)
         if rule.log_weights.max() == -np.inf:
             break
-        weights, white = softmax(rule.log_weights), frame.whiten(rule.points)
+        weights, white = special.softmax(rule.log_weights), frame.whiten(rule.points)
         shift = weights @ white
         variances, axes = np.linalg.eigh(((white - shift).T * weights) @ (white - shift))
         # The symmetric root leaves the axes where they were, along which the target may factorise.
@@ -147,11 +160,11 @@ def _matched(target: po.Target, frame: po.Gaussian) -> po.Gaussian:
 
 
 def _posterior(
-    target: po.Target, rules: list[Rule], spots: _Spots, found: Modes
+    target: po.Target, rules: list[Rule], spots: _Spots, found: po.Modes
 ) -> tuple[po.Posterior, float]:
     """The first rule's posterior, and the share of mass that its interpolant misplaces."""
     best = rules[0]
-    total = max(log_sum(best.log_weights[:, None])[0], -1e300)
+    total = max(log_sum_exp(best.log_weights[:, None])[0], -1e300)
     guessed = best.interpolant.log_density(spots.z) + spots.log_widths
     true, guessed = (np.exp(np.minimum(logs - total, 300)) for logs in (spots.log_weights, guessed))
     gaps = np.abs(true - guessed)
@@ -159,10 +172,10 @@ def _posterior(
     outside = np.abs(spots.z).max(1) - best.reach
     walled = (spots.log_weights == -np.inf) & (outside < 2)
     unseen = (outside > 0) & (walled | (true > guessed / 4))
-    lesser = found.peaks[1:]
-    extra_points = [spots.points[unseen], *(peak.gaussian.mean[None] for peak in lesser)]
+    lesser = found.modes[1:]
+    extra_points = [spots.points[unseen], *(mode.point[None] for mode in lesser)]
     with np.errstate(divide="ignore"):
-        extra = np.append(np.log(gaps[unseen]) + total, [peak.log_mass for peak in lesser])
+        extra = np.append(np.log(gaps[unseen]) + total, [mode.log_mass for mode in lesser])
     parts = [*(rule.log_weights for rule in rules), extra]
     starts = np.cumsum([0, *map(len, parts)])
     table = np.full((len(parts), starts[-1]), -np.inf)

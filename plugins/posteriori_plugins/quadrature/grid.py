@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import mass_error
-from posteriori_plugins.modes.multistart import Modes, survey
-from posteriori_plugins.optimization.starts import remaining
+from posteriori.toolkit import StagedIntegrator, mass_error, remaining
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.quadrature.lattice import MOST_NODES, Rule
 from posteriori_plugins.quadrature.midpoint import box_rule
 from posteriori_plugins.quadrature.trapezoid import AdaptiveTrapezoid
@@ -19,7 +19,7 @@ MOST_DIM = 4
 
 
 @attrs.frozen(kw_only=True)
-class Grid:
+class Grid(StagedIntegrator):
     """Quadrature on a grid, for up to four dimensions.
 
     By default it is the trapezoid rule on whitened, tail-stretched coordinates round each mode. It
@@ -35,6 +35,8 @@ class Grid:
         are found. Mass outside them counts as error.
     size
         The nodes along every axis, or along each. If left out, it doubles until `tol` is met.
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
 
     References
     ----------
@@ -43,27 +45,28 @@ class Grid:
 
     limits: Mapping[str, Any] | Sequence[Any] | None = None
     size: int | Sequence[int] | None = None
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
 
-    def integrate(
-        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
-    ) -> po.Posterior:
-        return self._solve(target, rng, stop)[1]
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        return state.with_posterior(self._solve(target, state, rng, stop)[1], stop)
 
     def sample(self, target: po.Target, n: int, *, rng: np.random.Generator) -> po.Draws:
         # The grid's error must be far below what n draws could show.
         tol = 0.01 if self.size else float(np.clip(0.3 / math.sqrt(n), 1e-3, 0.01))
         budget = remaining(target)
         stop = po.Stop(tol, budget, lambda: budget - remaining(target))
-        rule, posterior = self._solve(target, rng, stop)
+        rule, posterior = self._solve(target, po.State(), rng, stop)
         # Draws are exact without a mean.
-        doubts = [d for d in posterior.diagnostics if d.code not in {"no_mean", "no_variance"}]
+        doubts = [d for d in posterior.diagnostics if not d.about_moments]
         if (error := mass_error(posterior)) > 3 * tol:
             cause = f"The grid misplaces about {error:.2g} of the mass, so the draws are inexact."
             doubts.append(po.Diagnostic(cause, "Use more nodes, wider limits or a larger budget."))
         return po.Draws(rule.sample(n, rng), posterior.log_evidence, doubts)
 
     def _solve(
-        self, target: po.Target, rng: np.random.Generator, stop: po.Stop
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
     ) -> tuple[Rule, po.Posterior]:
         space = target.space
         if space.dim > MOST_DIM:
@@ -72,11 +75,11 @@ class Grid:
                 'Use method="auto" or "importance".'
             )
         if self.limits is None and self.size is None:
-            found = survey(target, rng)
+            found = known_modes(self.modes, target, state, rng)
             stop.announce("grid")
             return AdaptiveTrapezoid(target, found, stop).run()
         sizes, (low, high) = self._sizes(space, stop), self._limits(space)
-        found = survey(target, rng)
+        found = known_modes(self.modes, target, state, rng)
         stop.announce("grid")
         if np.isnan(low).any():
             rough = AdaptiveTrapezoid(target, found, attrs.evolve(stop, tol=0.01)).run()[1]
@@ -129,12 +132,12 @@ class Grid:
 
 
 def _left_out(
-    space: po.Space, found: Modes, low: po.Array, high: po.Array, tol: float
+    space: po.Space, found: po.Modes, low: po.Array, high: po.Array, tol: float
 ) -> list[po.Diagnostic]:
     """A doubt for the heaviest mode, if any, that lies outside the box."""
-    for peak, share in zip(found.peaks, found.shares, strict=True):
-        row = space.natural(peak.gaussian.mean[None])[0]
+    for mode, share in zip(found.modes, found.shares, strict=True):
+        row = space.natural(mode.point[None])[0]
         if share > tol / 100 and ((row < low) | (row > high)).any():
-            cause = f"A mode at {space.describe(peak.gaussian.mean)} is outside the grid's limits."
+            cause = f"A mode at {space.describe(mode.point)} is outside the grid's limits."
             return [po.Diagnostic(cause, "Widen the limits, or leave them out.", code="limits")]
     return []

@@ -1,4 +1,4 @@
-"""A trapezoid grid that finds its own limits, by flooding outwards from each peak."""
+"""A trapezoid grid that finds its own limits, by flooding outwards from each mode."""
 
 import functools
 import math
@@ -9,8 +9,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import infinite_moment, mass_error, refuse_as_empty
 from posteriori_plugins.distributions.ordering import in_order
-from posteriori_plugins.modes.batched_newton import LocalMode, is_endless
-from posteriori_plugins.modes.multistart import Modes
+from posteriori_plugins.modes.batched_newton import is_endless
 from posteriori_plugins.modes.propriety import improper
 from posteriori_plugins.quadrature.lattice import (
     MOST_NODES,
@@ -38,39 +37,39 @@ def _place(frame: po.Gaussian, step: float, corner: po.Array, positions: po.Arra
     return np.asarray(frame.mean + sds @ frame.root.T)
 
 
-def _upright(space: po.Space, peak: LocalMode) -> LocalMode:
-    """The peak in a frame led by its scales, so that going far along a location leaves them be."""
-    if is_endless(peak.gaussian.root):
-        return peak
-    ordered = in_order(space, peak.gaussian, np.where(space.linear, 1e-9, 1))
+def _upright(space: po.Space, mode: po.LocalMode) -> po.LocalMode:
+    """The mode in a frame led by its scales, so that going far along a location leaves them be."""
+    if is_endless(mode.gaussian.root):
+        return mode
+    ordered = in_order(space, mode.gaussian, np.where(space.linear, 1e-9, 1))
     sds = np.linalg.norm(ordered.root, axis=1, keepdims=True)
     root = np.where(np.abs(ordered.root) > 1e-14 * sds, ordered.root, 0)
-    return attrs.evolve(peak, gaussian=po.Gaussian(ordered.mean, root))
+    return attrs.evolve(mode, gaussian=po.Gaussian(ordered.mean, root))
 
 
 class _ModeGrid:
-    """One peak's lattice, which integrates that peak's share of the density.
+    """One mode's lattice, which integrates that mode's share of the density.
 
     `heights` holds the log mass for each unit of t, or NaN where nothing is known, and `stakes`
     adds the most that a node's distance multiplies it by in a variance.
     """
 
-    def __init__(self, peak: LocalMode) -> None:
-        self.peak, self.step = peak, FIRST_STEP
-        dim, half = len(peak.gaussian.mean), int(FIRST_REACH / FIRST_STEP) + 4
+    def __init__(self, mode: po.LocalMode) -> None:
+        self.mode, self.step = mode, FIRST_STEP
+        dim, half = len(mode.point), int(FIRST_REACH / FIRST_STEP) + 4
         self.corner = np.full(dim, -half)
         self.heights = np.full((2 * half + 1,) * dim, np.nan)
         self.stakes = self.heights.copy()
         self.wanted = np.square(np.indices(self.heights.shape) - half).sum(0) < (half - 3) ** 2
 
     def place(self, nodes: po.Array) -> po.Array:
-        return _place(self.peak.gaussian, self.step, self.corner, nodes)
+        return _place(self.mode.gaussian, self.step, self.corner, nodes)
 
     def ticks(self, nodes: po.Array) -> po.Array:
         return np.asarray((nodes + self.corner) * self.step)
 
     def log_volumes(self, nodes: po.Array) -> po.Array:
-        log_unit = self.peak.gaussian.log_volume - nodes.shape[1] * math.log(2 * math.pi) / 2
+        log_unit = self.mode.gaussian.log_volume - nodes.shape[1] * math.log(2 * math.pi) / 2
         return np.asarray(np.log(np.cosh(self.ticks(nodes) / STRETCH)).sum(1) + log_unit)
 
     def cover(self, low: po.Array, high: po.Array) -> None:
@@ -99,7 +98,7 @@ class _ModeGrid:
 
     def seed(self, points: po.Array) -> None:
         """Ask for the nodes nearest to some free points."""
-        sds = (points - self.peak.gaussian.mean) @ self.peak.whitener
+        sds = (points - self.mode.point) @ self.mode.gaussian.whitener
         ticks = np.clip(STRETCH * np.arcsinh(sds / STRETCH), 1 - FARTHEST, FARTHEST - 1)
         indices = np.rint(ticks / self.step).astype(int)
         self.cover(indices.min(0) - self.corner, indices.max(0) - self.corner)
@@ -125,35 +124,35 @@ class _ModeGrid:
         if (empty := self.heights == -np.inf).any():
             contrasts = np.concatenate([contrasts, walls(nodes, empty)])
         logs = np.where(known, self.heights + known.ndim * math.log(self.step), -np.inf)
-        place = functools.partial(_place, self.peak.gaussian, self.step, self.corner)
+        place = functools.partial(_place, self.mode.gaussian, self.step, self.corner)
         return Lattice(logs, place, nodes, contrasts)
 
 
 class AdaptiveTrapezoid:
-    """Lattices round each peak, which share the density out by a smooth partition of unity."""
+    """Lattices round each mode, which share the density out by a smooth partition of unity."""
 
-    def __init__(self, target: po.Target, survey: Modes, stop: po.Stop) -> None:
-        self.target, self.stop, self.diagnostics = target, stop, survey.diagnostics
-        self.peaks = [
-            peak for peak, share in zip(survey.peaks, survey.shares, strict=True)
-            if share > 1e-6 * min(stop.tol, 1) or not peak.regular
+    def __init__(self, target: po.Target, found: po.Modes, stop: po.Stop) -> None:
+        self.target, self.stop, self.diagnostics = target, stop, found.diagnostics
+        self.modes = [
+            mode for mode, share in zip(found.modes, found.shares, strict=True)
+            if share > 1e-6 * min(stop.tol, 1) or not mode.is_quadratic
         ]  # fmt: skip
         self.patches = [
-            _ModeGrid(_upright(target.space, peak)) for peak in self.peaks[:MOST_PATCHES]
+            _ModeGrid(_upright(target.space, mode)) for mode in self.modes[:MOST_PATCHES]
         ]
-        frame = self.peaks[0].gaussian
+        frame = self.modes[0].gaussian
         around = frame.mean + np.concatenate([0 * frame.root[:1], frame.root.T])
         rows = target.space.natural(around)
         self._centre, self._spread = rows[0], np.abs(rows - rows[0]).max(0) + 1e-300
         self._power = 0 if self.diagnostics else 2
-        self._floor, self._endless = -np.inf, survey.improper
+        self._floor, self._endless = -np.inf, found.improper
 
     def _log_shares(self, points: po.Array) -> po.Array:
-        # Tails as light as tol needs keep a narrow peak out of a coarse lattice, yet join smoothly.
+        # Tails as light as tol needs keep a narrow mode out of a coarse lattice, yet join smoothly.
         degrees, dim = 4 - 1.5 * math.log(min(self.stop.tol, 0.01)), points.shape[1]
         logs = np.array([
-            peak.log_density - (degrees + dim) / 2 * np.log1p(peak.distances(points) ** 2 / degrees)
-            for peak in self.peaks[:MOST_PATCHES]
+            mode.log_density - (degrees + dim) / 2 * np.log1p(mode.gaussian.distances(points) ** 2 / degrees)
+            for mode in self.modes[:MOST_PATCHES]
         ])  # fmt: skip
         logs -= logs.max(0)
         return np.asarray(logs - np.log(np.exp(logs).sum(0)))
@@ -232,7 +231,7 @@ class AdaptiveTrapezoid:
         result = None
         with np.errstate(all="ignore"):
             for patch in self.patches[MOST_PATCHES - 1 :]:
-                patch.seed(np.array([peak.gaussian.mean for peak in self.peaks]))
+                patch.seed(np.array([mode.point for mode in self.modes]))
             try:
                 while True:
                     self._flood()

@@ -5,25 +5,25 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
-from posteriori.toolkit import refuse_as_empty, rounding_error
+from posteriori.toolkit import (
+    StagedIntegrator,
+    growth_factor,
+    log_sum_exp,
+    refuse_as_empty,
+    resample,
+    rounding_error,
+)
 from posteriori_plugins.approximation.given import distribution_of
-from posteriori_plugins.distributions.defensive import log_sum
-from posteriori_plugins.exact.draws import is_improper
+from posteriori_plugins.approximation.starting import covering_distribution
 from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, KernelMixture, Particles
-from posteriori_plugins.modes.multistart import survey
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.smc.bridge import bridge
 from posteriori_plugins.smc.trace import Trace, confinement
-from posteriori_plugins.smc.warmup import (
-    explore,
-    features,
-    first_particles,
-    next_temperature,
-    resample,
-    surveyed_start,
-    walk,
-)
+from posteriori_plugins.smc.warmup import explore, features, first_particles, next_temperature, walk
 
 MAX_DIM = 500
 REPLICATES = 64
@@ -36,7 +36,7 @@ Schedule = list[tuple[float, int]]
 
 
 @attrs.frozen(kw_only=True)
-class Tempering:
+class Tempering(StagedIntegrator):
     """Carry particles from a simple distribution to the target, through densities between them.
 
     A pilot run adapts its temperatures and moves, and fits a proposal. All of that is then
@@ -51,7 +51,10 @@ class Tempering:
     ----------
     start
         An Approximator or its name, a `Distribution` of free points, or SciPy distributions of the
-        natural values. By default, Student's t at each mode found, and the prior if any.
+        natural values. By default an earlier stage's proposal, or else Student's t at each mode
+        and the prior if any.
+    modes
+        The ModeFinder, or its name, for when no earlier stage has found them.
 
     References
     ----------
@@ -59,18 +62,24 @@ class Tempering:
     """
 
     start: Any = None
+    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
 
-    def integrate(
-        self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
+
+    def _integrate(
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
         if (dim := target.space.dim) > MAX_DIM:
             raise po.UnsupportedTarget(
                 f"Tempering serves up to {MAX_DIM} dimensions, and this target has {dim:,}. "
                 'If it is near normal, use method="importance".'
             )
-        start, doubts = self._start(target, rng)
+        start, doubts = self._start(target, state, rng)
         stop.announce("tempering")
-        if is_improper(doubts):
+        if any(doubt.improper for doubt in doubts):
             stop = stop.within(4096)
         if stop.remaining < 16_000:
             return _weighted_draws(GeometricPath(target, start), rng, stop).annotated(
@@ -90,12 +99,14 @@ class Tempering:
         return posterior.annotated(diagnostics=doubts)
 
     def _start(
-        self, target: po.Target, rng: np.random.Generator
+        self, target: po.Target, state: po.State, rng: np.random.Generator
     ) -> tuple[po.Distribution, tuple[po.Diagnostic, ...]]:
+        if self.start is None and state.proposal is not None:
+            return state.proposal, state.diagnostics
         if self.start is None:
-            found = survey(target, rng)
-            return surveyed_start(target, found), found.diagnostics
-        start, doubts = distribution_of(self.start, target, rng)
+            found = known_modes(self.modes, target, state, rng)
+            return covering_distribution(target, found), found.diagnostics
+        start, doubts = distribution_of(self.start, target, state, rng)
         return start, tuple(doubts)
 
 
@@ -124,7 +135,7 @@ def _schedule(
         if len(schedule) == MOST_STAGES or stop.remaining < 4 * moves.dearest * chains:
             higher = 1.0
         particles = particles.take(
-            resample(particles.log_weights(higher - temperature), chains, rng)
+            resample(special.softmax(particles.log_weights(higher - temperature)), chains, rng)
         )
         history = walk(moves, particles, higher, range(4, 13 if higher < 1 else 49), rng, stop)
         particles, temperature = history[-1], higher
@@ -144,13 +155,15 @@ def _temper(
     for higher, steps in schedule:
         gaps = particles.log_weights(higher - temperature).reshape(REPLICATES, -1)
         size = gaps.shape[1]
-        log_evidence += log_sum(gaps.T) - math.log(size)
+        log_evidence += log_sum_exp(gaps.T) - math.log(size)
         if not (alive := log_evidence > -1e299).any():
             refuse_as_empty(moves.path.target)
         # A replicate with no weight left follows the best, and counts for nothing.
         donors = np.where(alive, np.arange(REPLICATES), log_evidence.argmax())
         kept = size if higher < 1 else chains
-        rows = [size * donor + resample(gaps[donor], kept, rng) for donor in donors]
+        rows = [
+            size * donor + resample(special.softmax(gaps[donor]), kept, rng) for donor in donors
+        ]
         particles, temperature = particles.take(np.concatenate(rows)), higher
         for _ in range(steps):
             particles = moves.step(particles, temperature, rng)
@@ -205,13 +218,13 @@ def _run(
             doubts += confinement(path.target, kept, rng, stop)
             doubts += _disagreement(evidence, log_evidence, stop.tol)
             return posterior.annotated(diagnostics=doubts)
-        growth = np.clip(1.15 * min(shortfall, 10) ** 2, 1.6 if doubts else 1.25, 4)
+        growth = np.clip(growth_factor(shortfall, 10), 1.6 if doubts else 1.25, 4)
         goal = math.ceil(growth * record.steps)
 
 
 def _disagreement(bridged: po.Estimate, log_evidence: po.Array, tol: float) -> list[po.Diagnostic]:
     """The tempering weights measure all of the mass, and the bridge trusts the chains."""
-    tempered = float(log_sum(log_evidence[:, None])[0]) - math.log(len(log_evidence))
+    tempered = float(log_sum_exp(log_evidence[:, None])[0]) - math.log(len(log_evidence))
     error = math.hypot(np.exp(log_evidence - tempered).std() / REPLICATES**0.5, bridged.error)
     gap = tempered - bridged.value
     # Weights with a long tail usually fall short of their mean, so a shortfall proves less.

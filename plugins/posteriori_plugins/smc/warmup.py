@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
-from posteriori_plugins.distributions.defensive import log_sum
+from posteriori.toolkit import MixtureDistribution, log_sum_exp, resample, tempering_exponent
 from posteriori_plugins.distributions.fit_draws import fit_atlas, rough_frame
-from posteriori_plugins.distributions.transforms import (
-    Affine,
-    MixtureDistribution,
-    TransformedDistribution,
-)
+from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
 from posteriori_plugins.hierarchy.conditional import suspects
 from posteriori_plugins.hierarchy.hyperparameter_grid import HyperparameterGrid, sheet
 from posteriori_plugins.hierarchy.profile import profile
 from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, KernelMixture, Particles
-from posteriori_plugins.modes.multistart import Modes
 
 MOST_TEMPERATURES = 300
 MOST_ROUNDS = 30
@@ -30,57 +25,10 @@ PATCH_SHARES = (0.2, 0.12, 0.08, 0.06)
 COVERED = 1.0
 
 
-@attrs.frozen(eq=False)
-class _Prior:
-    target: Any
-
-    def sample(self, n: int, rng: np.random.Generator) -> po.Array:
-        uniform = np.maximum(rng.random((n, self.target.space.dim)), 2.0**-54)
-        return np.asarray(self.target.from_unit_cube(uniform))
-
-    def log_density(self, points: po.Array) -> po.Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(np.fmax(self.target.log_prior(points), -np.inf))
-
-
-def surveyed_start(target: po.Target, found: Modes) -> MixtureDistribution:
-    """Student's t at each peak, and a little of the prior or of a wide distribution."""
-    dim = target.space.dim
-    parts: list[Any] = [
-        TransformedDistribution((Affine.of(peak.gaussian),), max(3, dim / 4))
-        for peak in found.peaks
-    ]
-    if all(getattr(target, name, None) for name in ("from_unit_cube", "log_prior")):
-        parts.append(_Prior(target))
-    else:
-        parts.append(TransformedDistribution((Affine.scaling(dim, 2.0),), 3.0))
-    # Laplace's masses can be far off, so light peaks get more than they seem to deserve.
-    return MixtureDistribution(parts, np.append(found.shares + 0.3 / len(found.peaks), 0.15))
-
-
-def resample(log_weights: po.Array, n: int, rng: np.random.Generator) -> po.Array:
-    """Indices of `n` equally weighted entries, in order, by systematic resampling."""
-    totals = np.cumsum(np.exp(log_weights - log_weights.max()))
-    marks = (np.arange(n) + rng.random()) * (totals[-1] / n)
-    return np.asarray(np.minimum(np.searchsorted(totals, marks, "right"), totals.argmax()))
-
-
 def next_temperature(log_ratio: po.Array, temperature: float, keep: float) -> float:
     """The highest temperature whose weights keep this share of the effective sample size."""
-    with np.errstate(over="ignore"):
-        gaps = np.maximum(log_ratio[log_ratio > -np.inf] - log_ratio.max(), -1e300)
-
-    def enough(step: float) -> bool:
-        weights = np.exp(step * gaps)
-        return bool(weights.sum() ** 2 >= keep * len(gaps) * (weights @ weights))
-
-    low, high = -700.0, math.log(1 - temperature)
-    if enough(1 - temperature):
-        return 1.0
-    while high - low > 0.02:
-        middle = (low + high) / 2
-        low, high = (middle, high) if enough(math.exp(middle)) else (low, middle)
-    return temperature + math.exp(low)
+    step = tempering_exponent(log_ratio, keep, most=1 - temperature)
+    return 1.0 if step == 1 - temperature else temperature + step
 
 
 def first_particles(path: GeometricPath, n: int, rng: np.random.Generator) -> Particles:
@@ -160,7 +108,7 @@ class Warmup:
         shares = np.ones(2)
         for _ in range(20):
             weighted = terms + np.log(shares)[:, None]
-            shares = np.maximum(np.exp(weighted - log_sum(weighted)).mean(1), 0.1)
+            shares = np.maximum(np.exp(weighted - log_sum_exp(weighted)).mean(1), 0.1)
         return MixtureDistribution(parts, shares)
 
 
@@ -188,7 +136,7 @@ def _from_slices(
 ) -> tuple[list[TransformedDistribution], HyperparameterGrid | None]:
     """Profiles and a sheet, where the draws are far from normal and these follow them well."""
     moves, draws = pilot.moves, pilot.draws.take(slice(None, None, 3))
-    target, frame, charts = moves.path.target, moves.frame, moves.atlas.parts
+    target, frame, charts = moves.path.target, moves.frame, moves.atlas.components
 
     def excess_variance(distribution: po.Distribution | None) -> float:
         if distribution is None:
@@ -215,7 +163,7 @@ def _joined(
     atlas: MixtureDistribution, charts: Sequence[TransformedDistribution]
 ) -> MixtureDistribution:
     return MixtureDistribution(
-        [*atlas.parts, *charts], np.append(atlas.shares, np.ones(len(charts)))
+        [*atlas.components, *charts], np.append(atlas.weights, np.ones(len(charts)))
     )
 
 
@@ -231,10 +179,10 @@ def _climb(
         hurried = stop.remaining < 8 * moves.dearest * chains or stage == MOST_TEMPERATURES
         higher = 1.0 if hurried else next_temperature(pool.log_ratio, temperature, 0.4)
         gaps = pool.log_weights(higher - temperature)
-        draws = pool.points[resample(gaps, len(gaps), rng)]
+        draws = pool.points[resample(special.softmax(gaps), len(gaps), rng)]
         guide = moves.frame if stage else rough_frame(draws, frame)
         moves.atlas, moves.frame = fit_atlas(draws, guide, rng)
-        particles, temperature = pool.take(resample(gaps, chains, rng)), higher
+        particles, temperature = pool.take(resample(special.softmax(gaps), chains, rng)), higher
         if temperature == 1:
             return moves, particles
         pool = pooled(walk(moves, particles, temperature, range(3, 17), rng, stop))
@@ -297,14 +245,14 @@ def _patched(
         if covered or stop.remaining < 60 * pilot.moves.dearest * chains:
             break
         cut = np.quantile(draws.log_ratio, 0.9, method="lower")
-        scouts = draws.take(resample(np.where(draws.log_ratio >= cut, 0, -np.inf), chains, rng))
+        scouts = draws.take(resample(1.0 * (draws.log_ratio >= cut), chains, rng))
         target = _Missed(target, cover, cut)
         moves = KernelMixture(GeometricPath(target, cover), atlas, pilot.moves.frame)
         pilot = _settle(moves, scouts, 2, 16, rng, stop)
         gains = moves.atlas.log_density(pilot.held.points) + math.log(share) - pilot.held.log_start
         if np.logaddexp(0, gains).mean() < 0.3 or pilot.held.log_ratio.max() < ceiling:
             break
-        shares = np.append(atlas.shares, share * moves.atlas.shares)
-        atlas = MixtureDistribution([*atlas.parts, *moves.atlas.parts], shares)
-        cover = MixtureDistribution([atlas, start], cover.shares)
+        shares = np.append(atlas.weights, share * moves.atlas.weights)
+        atlas = MixtureDistribution([*atlas.components, *moves.atlas.components], shares)
+        cover = MixtureDistribution([atlas, start], cover.weights)
     return atlas

@@ -49,6 +49,6 @@ def test_a_short_plain_run_shows_nothing_and_loads_no_machinery():
         "sys.stderr.isatty = lambda: True; costly.fit()\n"
         "print([name for name in ('tqdm', 'sqlite3', 'loky') if name in sys.modules])"
     )
-    folder = Path(__file__).parent
+    folder = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")

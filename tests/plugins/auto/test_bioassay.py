@@ -13,7 +13,7 @@ import posteriori as po
 def test_the_whole_analysis(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")
-    found = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "bioassay.py"))
+    found = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "bioassay.py"))
     pyplot.close("all")
     post = found["post"]
     assert capsys.readouterr().out.startswith("Converged")

@@ -9,7 +9,7 @@ from scipy import stats
 
 import posteriori as po
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[2] / "data"
 POINTS = np.column_stack([np.arange(-10, 10) / 8, np.arange(20) % 5 / 4])
 SEED = 2027
 

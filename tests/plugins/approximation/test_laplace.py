@@ -146,7 +146,7 @@ def test_it_costs_what_its_optimizer_does():
 
 
 def test_the_binomial_example_closes_on_the_beta():
-    rows = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "binomial.py"))["main"]()
+    rows = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "binomial.py"))["main"]()
     for row in rows:
         assert row["MAP"] == pytest.approx(0.2)
         assert row["information"] == pytest.approx(row["by formula"], rel=1e-5)

@@ -23,7 +23,7 @@ EVIDENCES = {
 
 @pytest.mark.parametrize("design", ANSWERS)
 def test_version_1_opens_and_answers(design):
-    post = po.load(Path(__file__).parent / "data" / f"posterior_v1_{design}.npz")
+    post = po.load(Path(__file__).parents[2] / "data" / f"posterior_v1_{design}.npz")
     assert repr(post).startswith("NOT CONVERGED after 225 evaluations (by hand)")
     assert post.diagnostics == (po.Diagnostic("Few points.", "Use more.", code="few_points"),)
     evidence = post.log_evidence

@@ -10,7 +10,7 @@ from scipy import stats
 import posteriori as po
 
 INTEGRATORS = ["gauss_hermite", "monte_carlo", "rejection", "tempering"]
-EXAMPLE = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "examples" / "normal_five.py"))
+EXAMPLE = runpy.run_path(str(pathlib.Path(__file__).parents[3] / "examples" / "normal_five.py"))
 
 
 def normal_five_truth():

@@ -14,7 +14,7 @@ from scipy import stats
 
 import posteriori as po
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[2]
 either = pytest.mark.parametrize("vectorized", [False, True])
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 

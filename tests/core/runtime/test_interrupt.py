@@ -108,7 +108,7 @@ except po.Interrupted:
 @pytest.mark.parametrize("by_ctrl_c", [True, False])
 def test_no_worker_outlives_ctrl_c_or_a_kill(by_ctrl_c):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command, folder = [sys.executable, "-c", STUCK], Path(__file__).parent
+    command, folder = [sys.executable, "-c", STUCK], Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=folder, text=True, start_new_session=True, **pipes) as run:
         workers = [int(run.stdout.readline()) for _ in range(2)]
         assert all(map(is_running, workers))

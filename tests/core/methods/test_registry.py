@@ -10,7 +10,7 @@ from sound_methods import Plain
 
 import posteriori as po
 from posteriori import testing
-from posteriori._methods.registry import _registry
+from posteriori._methods import registry as _registry
 
 TARGET = testing.Normal(n=4, average=1.0).target
 HEAD = '''

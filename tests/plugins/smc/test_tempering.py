@@ -108,7 +108,10 @@ def test_every_move_keeps_exact_draws_exact(kind, monkeypatch):
     # Charts fitted to the wrong draws make an error in any correction show.
     wrong = funnel_draws(4000, 3, rng) * 0.8 + 0.2
     atlas, frame = fit_atlas(wrong, rough_frame(wrong), rng)
-    parts = [*atlas.parts, *fit_atlas(rng.standard_normal((2000, 3)), frame, rng)[0].parts]
+    parts = [
+        *atlas.components,
+        *fit_atlas(rng.standard_normal((2000, 3)), frame, rng)[0].components,
+    ]
     atlas = type(atlas)(parts, np.ones(len(parts)))
     moves = KernelMixture(GeometricPath(target, atlas), atlas, frame, tuning=False)
     monkeypatch.setattr(KernelMixture, "_next_kind", lambda self: kind)

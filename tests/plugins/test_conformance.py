@@ -10,7 +10,11 @@ import posteriori as po
 from posteriori import testing
 
 METHODS = po.available_methods()
-BUILT_IN = [name for name, info in METHODS.items() if info.origin == "posteriori"]
+BUILT_IN = [
+    name
+    for name, info in METHODS.items()
+    if info.origin == "posteriori" and info.kinds not in {("stage",), ("mode_finder",)}
+]
 INTEGRATORS = [name for name in BUILT_IN if "integrator" in METHODS[name].kinds]
 
 

@@ -14,7 +14,7 @@ from sound_methods import SOUND, Plain, Simplex
 import posteriori as po
 from posteriori import testing
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 ENTRANCES = {
     "integrator": testing.check_integrator,
     "optimizer": testing.check_optimizer,

@@ -1,0 +1,97 @@
+"""The result of a ModeFinder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from posteriori._base.diagnostic import Diagnostic, as_diagnostics
+from posteriori._base.types import Array
+from posteriori._model.protocols import Target
+from posteriori._numerics.curvature import curvature
+from posteriori._numerics.distributions import Gaussian
+
+
+@attrs.frozen(eq=False)
+class LocalMode:
+    """A place with mass, and a normal distribution that roughly covers it.
+
+    Parameters
+    ----------
+    gaussian
+        Of free points. Its mean is the mode.
+    log_density
+        The target's, at the mode.
+    is_quadratic
+        Whether it is a smooth maximum, and the normal is Laplace's.
+    neck
+        If the density rises on into the neck of a funnel, the normal that fits far down there.
+    """
+
+    gaussian: Gaussian
+    log_density: float = attrs.field(converter=float)
+    is_quadratic: bool = True
+    neck: Gaussian | None = None
+
+    @classmethod
+    def at(cls, target: Target, point: ArrayLike) -> LocalMode:
+        """The mode at a free point, with its curvature measured."""
+        point = np.asarray(point, dtype=float)
+        value = float(target.log_density(point[None])[0])
+        found = curvature(target, point, value)
+        return cls(Gaussian(point, found.root), value, bool(found.regular.all()))
+
+    @property
+    def point(self) -> Array:
+        return self.gaussian.mean
+
+    @property
+    def log_mass(self) -> float:
+        """By Laplace's approximation."""
+        return self.log_density + self.gaussian.log_volume
+
+
+def heaviest_first(modes: Iterable[LocalMode]) -> tuple[LocalMode, ...]:
+    """The modes in order of their mass."""
+    return tuple(sorted(modes, key=lambda mode: -mode.log_mass))
+
+
+@attrs.frozen(eq=False)
+class Modes(Sequence[LocalMode]):
+    """The modes that were found, as a sequence with the heaviest first.
+
+    Parameters
+    ----------
+    diagnostics
+        Reasons to doubt that they are all of them, or that there is a posterior at all.
+    endpoints
+        Where each local search ended, before neighbours were merged and widths were corrected.
+        A row of equally high ones shows a ridge.
+    """
+
+    modes: tuple[LocalMode, ...] = attrs.field(
+        converter=heaviest_first, validator=attrs.validators.min_len(1)
+    )
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
+    endpoints: tuple[LocalMode, ...] = attrs.field(default=(), converter=heaviest_first)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.modes[index]
+
+    def __iter__(self) -> Iterator[LocalMode]:
+        return iter(self.modes)
+
+    def __len__(self) -> int:
+        return len(self.modes)
+
+    @property
+    def improper(self) -> bool:
+        return any(diagnostic.improper for diagnostic in self.diagnostics)
+
+    @property
+    def shares(self) -> Array:
+        """Each mode's share of the mass, by Laplace's approximation."""
+        return np.asarray(special.softmax([mode.log_mass for mode in self.modes]))

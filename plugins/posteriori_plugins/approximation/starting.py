@@ -1,0 +1,38 @@
+"""A distribution with heavy tails that covers every mode, from which sampling can start."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori.toolkit import MixtureDistribution
+from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
+
+
+@attrs.frozen(eq=False)
+class _Prior:
+    target: Any
+
+    def sample(self, n: int, rng: np.random.Generator) -> po.Array:
+        uniform = np.maximum(rng.random((n, self.target.space.dim)), 2.0**-54)
+        return np.asarray(self.target.from_unit_cube(uniform))
+
+    def log_density(self, points: po.Array) -> po.Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.fmax(self.target.log_prior(points), -np.inf))
+
+
+def covering_distribution(target: po.Target, found: po.Modes) -> MixtureDistribution:
+    """Student's t at each mode, and a little of the prior or of a wide distribution."""
+    dim = target.space.dim
+    parts: list[Any] = [
+        TransformedDistribution((Affine.of(mode.gaussian),), max(3, dim / 4))
+        for mode in found.modes
+    ]
+    if all(getattr(target, name, None) for name in ("from_unit_cube", "log_prior")):
+        parts.append(_Prior(target))
+    else:
+        parts.append(TransformedDistribution((Affine.scaling(dim, 2.0),), 3.0))
+    # Laplace's masses can be far off, so light modes get more than they seem to deserve.
+    return MixtureDistribution(parts, np.append(found.shares + 0.3 / len(found.modes), 0.15))

@@ -1,0 +1,71 @@
+"""Which stages are worth running, and on how much of the budget."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori.toolkit import as_stage, budgeted
+
+# A grid's nodes multiply with each dimension, so in three it beats sampling only below this `tol`.
+TIGHT_TOL = 2e-3
+# Down to this `tol`, a grid that has not finished in so many evaluations is the wrong tool.
+ORDINARY_TOL, GRID_EVALUATIONS = 1e-3, 80_000
+# Below this `tol` nothing that samples could take over from a grid.
+SAMPLING_TOL = 1e-4
+# With fewer evaluations than these, a sampler could not improve on an earlier answer.
+FEWEST_TO_SAMPLE, FEWEST_TO_TEMPER = 10_000, 50_000
+# Markov moves take at least this many evaluations for each independent draw.
+COST_OF_A_DRAW = 4
+
+
+@attrs.frozen
+class When:
+    """A stage that runs only if a rule allows it some evaluations, and then on no more than those.
+
+    Parameters
+    ----------
+    stage
+        Anything that can be a stage.
+    allowance
+        `allowance(target, state, stop)` gives the evaluations: 0 or False to skip the stage, and
+        infinity or True for all that are left.
+    """
+
+    stage: Any
+    allowance: Callable[[po.Target, po.State, po.Stop], float]
+
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        if not (allowed := self.allowance(target, state, stop)):
+            raise po.UnsupportedTarget(f"{type(self.stage).__name__} was not worth running.")
+        if not isinstance(allowed, bool | np.bool):
+            target, stop = budgeted(target, stop.within(allowed))
+        return as_stage(self.stage).run(target, state, rng=rng, stop=stop)
+
+
+def grid_is_cheap(target: po.Target, state: po.State, stop: po.Stop) -> float:
+    """In one or two dimensions, or in three at a tight `tol`."""
+    most_dim = 3 if stop.tol < TIGHT_TOL else 2
+    if state.improper or target.space.dim > most_dim:
+        return 0
+    if stop.tol > ORDINARY_TOL:
+        return GRID_EVALUATIONS
+    return math.inf if stop.tol < SAMPLING_TOL else 0.8 * stop.remaining
+
+
+def sampling_can_help(target: po.Target, state: po.State, stop: po.Stop) -> bool:
+    """Unless there is an answer already, and too little budget or too tight a `tol` to beat it."""
+    if state.posterior is None:
+        return True
+    return stop.remaining >= FEWEST_TO_SAMPLE and stop.tol >= SAMPLING_TOL
+
+
+def tempering_is_affordable(target: po.Target, state: po.State, stop: po.Stop) -> bool:
+    """Unless there is an answer already, and too little budget for Markov moves to meet `tol`."""
+    needed = max(FEWEST_TO_TEMPER, COST_OF_A_DRAW / stop.tol**2)
+    return state.posterior is None or stop.remaining >= needed
