@@ -14,7 +14,7 @@ from posteriori_plugins.approximation.refits import Refits, refit, split
 from posteriori_plugins.approximation.rqmc import Replicates, blend_source
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.triangular import TriangularMap
-from posteriori_plugins.hierarchy.nested_laplace import along_spine
+from posteriori_plugins.hierarchy.nested_laplace import nested_laplace_map
 from posteriori_plugins.modes.propriety import improper
 
 PILOT_REPLICATES = 2
@@ -50,24 +50,26 @@ class ProposalAdaptation:
         self.trials: list[PilotBatch] = []
         self._rough = not all(mode.is_quadratic for mode in found.modes)
         self._top, self._blind_rounds = found.modes[0], 0
-        wild = self._rough and not self.blend.warps[0].spine
+        wild = self._rough and not self.blend.warps[0].nested
         smallest = max(256, 12 * target.space.dim, 64 * len(self.blend.warps))
         self._block: float = 2 * smallest if wild else smallest
 
     def _start(self, mode: po.LocalMode) -> TriangularMap:
-        spined = self.warps and mode.neck and along_spine(self.target, mode.neck, mode.gaussian)
+        spined = (
+            self.warps and mode.neck and nested_laplace_map(self.target, mode.neck, mode.gaussian)
+        )
         return spined or TriangularMap(mode.gaussian)
 
     def _start_again(self) -> bool:
-        """After a poor first trial, leave a lone mode for a spine, or a doubtful spine for it."""
+        """After a poor first trial, leave a lone mode for a nested, or a doubtful nested for it."""
         trial, (warp, *others) = self.trials[0], self.blend.warps
         if len(self.trials) > 1 or others or trial.efficiency > FAR_FROM_NORMAL or not self.warps:
             return False
         start = None
-        if warp.spine and self.target.space.linear[warp.spine.leader]:
+        if warp.nested and self.target.space.linear[warp.nested.hyperparameter]:
             start = TriangularMap(self._top.gaussian)
         elif not self._rough:
-            start = along_spine(self.target, warp.frame, None)
+            start = nested_laplace_map(self.target, warp.frame, None)
         if start:
             self.blend, self.trials = DefensiveMixture((start,), np.ones(1)), []
             self._rough, self._block = True, self._block / 2
@@ -118,7 +120,7 @@ class ProposalAdaptation:
         if (
             len(self.trials) == 2
             and self.trials[0].excess_variance > 1
-            and not self.blend.warps[0].spine
+            and not self.blend.warps[0].nested
         ):
             return False
         easing = 2**self._blind_rounds if trial.excess_variance < 2 else 1
@@ -167,7 +169,7 @@ class ProposalAdaptation:
         sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim
         reframes = self.warps and dim <= MOST_REFRAMED_DIM
         improvers = [fits.continued if self.warps else fits.affine]
-        if any(warp.spine for warp in self.blend.warps):
+        if any(warp.nested for warp in self.blend.warps):
             slow = False  # A rival would win on the bulk of a funnel, and lose its neck unseen.
         elif reframes and self._rough and rounds == 1 and not close and sheared:
             improvers.append(fits.uncorrelated)

@@ -46,7 +46,7 @@ class Refits:
         return self._fitted(parabolic(frame, evidence), evidence)
 
     def continued(self, warp: TriangularMap, evidence: WeightedPoints) -> TriangularMap:
-        if warp.features or warp.spine:
+        if warp.features or warp.nested:
             return self._fitted(warp, evidence)
         return self._on_axes(warp.frame, evidence)
 

@@ -291,8 +291,8 @@ def fit_warp(
     start: TriangularMap, evidence: WeightedPoints, iterations: int, goal: float
 ) -> TriangularMap:
     """Improve a map until its divergence from the target is below `goal`, or stops falling."""
-    if start.spine:
-        local, log_slopes = start.spine.inverse(evidence.points)
+    if start.nested:
+        local, log_slopes = start.nested.inverse(evidence.points)
         values, log_volumes = evidence.values - log_slopes, evidence.log_volumes + log_slopes
         evidence = WeightedPoints(local, values, evidence.weights, log_volumes)
     fit, slow = _Fit(start, evidence), 0

@@ -1,7 +1,7 @@
 """Distributions that are Student's t in some smooth coordinates, and mixtures of them."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
@@ -10,6 +10,19 @@ import posteriori as po
 from posteriori.toolkit import StudentT
 
 LARGEST_LOG_SCALE = 40.0
+
+
+class Transform(Protocol):
+    """A smooth one-to-one map from latent points z to points x, both `(n, dim)`.
+
+    Both directions also give log |dz/dx|, which added to z's log density is that of x.
+    """
+
+    def forward(self, latent: po.Array, /) -> tuple[po.Array, Any]:
+        """From z to x."""
+
+    def inverse(self, points: po.Array, /) -> tuple[po.Array, Any]:
+        """From x to z."""
 
 
 @attrs.frozen(eq=False)

@@ -164,7 +164,7 @@ class TriangularMap:
         `(ROLES, dim, len(features))`. The first feature is the constant.
     turns
         Whether a fit may turn the frame, which is so when its axes are not the model's own.
-    spine
+    nested
         A further map, from the frame's points to free ones.
     """
 
@@ -172,7 +172,7 @@ class TriangularMap:
     features: tuple[Feature, ...] = ()
     coefficients: po.Array = attrs.field(factory=lambda: np.empty(0))
     turns: bool = attrs.field(default=False, kw_only=True)
-    spine: NestedLaplaceMap | None = attrs.field(default=None, kw_only=True)
+    nested: NestedLaplaceMap | None = attrs.field(default=None, kw_only=True)
 
     @functools.cached_property
     def _log_volume(self) -> float:
@@ -180,12 +180,12 @@ class TriangularMap:
 
     def standardise(self, points: po.Array) -> po.Array:
         """Free points in the frame's coordinates, `(n, dim)`."""
-        return self.frame.whiten(self.spine.inverse(points)[0] if self.spine else points)
+        return self.frame.whiten(self.nested.inverse(points)[0] if self.nested else points)
 
     def inverse(self, points: po.Array) -> tuple[po.Array, po.Array]:
         """Free points `(n, dim)` to z `(dim, n)`, and the log of |dz / dx|."""
         points, log_slopes = (
-            self.spine.inverse(points) if self.spine else (points, 0 * points[:, 0])
+            self.nested.inverse(points) if self.nested else (points, 0 * points[:, 0])
         )
         u = np.ascontiguousarray(self.frame.whiten(points).T)
         if not self.features:
@@ -200,8 +200,8 @@ class TriangularMap:
             u, bent = self._unwind(z)
             log_slopes += bent
         points = (self.frame.root @ u + self.frame.mean[:, None]).T
-        if self.spine:
-            points, carried = self.spine.forward(points)
+        if self.nested:
+            points, carried = self.nested.forward(points)
             log_slopes += carried
         return points, log_slopes
 

@@ -10,13 +10,13 @@ lazy from scipy.interpolate import CubicSpline, PchipInterpolator
 import posteriori as po
 
 TABLE_STEPS = 8
-# The leader's marginal goes on past the last stations, with its log falling this much more.
+# The hyperparameter's marginal goes on past the last stations, with its log falling this much more.
 TAIL_DEPTH = 60.0
 FARTHEST_SEGMENTS = 30.0
 
 
 class Station(NamedTuple):
-    """At one value of the leader: the others' mode and whitening axes, and Laplace's log mass."""
+    """At one value of the hyperparameter: the others' mode and whitening axes, and Laplace's log mass."""
 
     point: po.Array
     axes: po.Array
@@ -26,7 +26,7 @@ class Station(NamedTuple):
 class NestedLaplaceMap:
     """Free points from normal ones y, as in the nested Laplace approximation.
 
-    y[0] gives the leader through its marginal distribution. The next rows of y are the held
+    y[0] gives the hyperparameter through its marginal distribution. The next rows of y are the held
     coordinates themselves. The rest are normal about a mean and with a covariance that are
     interpolated between stations, the covariance geometrically, which is exact in a funnel's neck.
 
@@ -35,11 +35,13 @@ class NestedLaplaceMap:
     Rue, Martino and Chopin (2009), JRSS B 71(2), 319-392.
     """
 
-    def __init__(self, leader: int, held: Sequence[int], stations: Sequence[Station]) -> None:
+    def __init__(
+        self, hyperparameter: int, held: Sequence[int], stations: Sequence[Station]
+    ) -> None:
         points = np.array([station.point for station in stations])
-        self.leader, self.held = leader, list(held)
-        self.rest = np.setdiff1d(np.arange(points.shape[1]), [leader, *held])
-        self._knots = points[:, leader]
+        self.hyperparameter, self.held = hyperparameter, list(held)
+        self.rest = np.setdiff1d(np.arange(points.shape[1]), [hyperparameter, *held])
+        self._knots = points[:, hyperparameter]
         self._mean = PchipInterpolator(self._knots, points[:, self.rest])
         self._scores, self._values = _marginal(self._knots, [s.log_mass for s in stations])
         self._log_slopes = np.log(np.diff(self._scores) / np.diff(self._values))
@@ -77,21 +79,21 @@ class NestedLaplaceMap:
     def forward(self, y: po.Array) -> tuple[po.Array, po.Array]:
         """Points `(n, dim)` from normal to free coordinates, and the log of |dy / dx|."""
         points, first = np.empty(y.shape[::-1]), 1 + len(self.held)
-        points[self.leader] = values = np.interp(y[:, 0], self._scores, self._values)
+        points[self.hyperparameter] = values = np.interp(y[:, 0], self._scores, self._values)
         points[self.held] = y.T[1:first]
         points[self.rest], log_slopes = self._carry(values, y.T[first:], forward=True)
         return points.T, log_slopes
 
     def inverse(self, points: po.Array) -> tuple[po.Array, po.Array]:
         """Points `(n, dim)` from free to normal coordinates, and the log of |dy / dx|."""
-        values = points[:, self.leader]
+        values = points[:, self.hyperparameter]
         rest, log_slopes = self._carry(values, points.T[self.rest], forward=False)
         scores = np.interp(values, self._values, self._scores)
         return np.vstack([scores, points.T[self.held], rest]).T, log_slopes
 
 
 def _marginal(knots: po.Array, log_masses: Sequence[float]) -> tuple[po.Array, po.Array]:
-    """A table of the leader's normal scores and values."""
+    """A table of the hyperparameter's normal scores and values."""
     steps = np.linspace(0, len(knots) - 1, TABLE_STEPS * (len(knots) - 1) + 1)
     values = np.interp(steps, np.arange(len(knots)), knots)
     # A spline through a cliff would ring.

@@ -17,7 +17,7 @@ MOST_CANDIDATES, MOST_LEADERS = 16, 4
 FAR_OFF = 2.0
 MOST_STATIONS = 48
 NEWTON_STEPS = 6
-# How far below its summit the leader's marginal is followed, in up to 32 dimensions and in more.
+# How far below its summit the hyperparameter's marginal is followed, in up to 32 dimensions and in more.
 DEPTHS = (9.0, 6.0)
 
 
@@ -101,7 +101,7 @@ def _walk(
 
 
 @np.errstate(all="ignore")
-def along_spine(
+def nested_laplace_map(
     target: po.Target, summit: po.Gaussian, bulk: po.Gaussian | None
 ) -> TriangularMap | None:
     """A map for a density whose width at its `summit` depends strongly on a few scales.
@@ -132,12 +132,12 @@ def along_spine(
     depth = DEPTHS[space.dim > 32]
     if not (strides[0].any() and (stations := _walk(target, point, axes, strides[0], depth))):
         return None
-    spine = NestedLaplaceMap(
+    nested = NestedLaplaceMap(
         leaders[0], leaders[1:].tolist(), sorted(stations, key=lambda s: s.point[leaders[0]])
     )
     centre = max(stations, key=lambda station: station.log_mass).point
-    local = spine.inverse(centre + np.array([0 * centre, *alongs]))[0]
+    local = nested.inverse(centre + np.array([0 * centre, *alongs]))[0]
     mean, root = np.zeros(space.dim), np.eye(space.dim)
     mean[1 : len(leaders)] = centre[leaders[1:]]
     root[:, 1 : len(leaders)] = (local[1:] - local[0]).T
-    return TriangularMap(po.Gaussian(mean, root), spine=spine)
+    return TriangularMap(po.Gaussian(mean, root), nested=nested)

@@ -227,7 +227,7 @@ def _advance(
         )
         if wary:
             joined &= heights - reached < dim
-        # The leader has only itself to join.
+        # The hyperparameter has only itself to join.
         joined &= (goals != party.points).any(1)
     better = reached > party.values
     party.points = np.where(better[:, None], trials[rows, best], party.points)

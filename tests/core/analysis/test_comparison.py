@@ -8,7 +8,7 @@ import posteriori as po
 
 
 def with_evidence(value, error=0.01, **fields):
-    post = attrs.evolve(independent(1, 100), tol=0.01, **fields)
+    post = po.Posterior(attrs.evolve(independent(1, 100)._solution, tol=0.01, **fields))
     return post.annotated(log_evidence=po.Estimate(value, error))
 
 
@@ -18,8 +18,8 @@ def test_against_the_closed_form_with_errors_that_cover():
     truth = stats.norm(0, np.sqrt(10)).pdf(1) / stats.norm(0, np.sqrt(2)).pdf(1)
     misses = []
     for seed in range(60):
-        a = attrs.evolve(independent(seed, 1000), tol=0.1)
-        b = attrs.evolve(independent(seed + 100, 1000, other), tol=0.1)
+        a = po.Posterior(attrs.evolve(independent(seed, 1000)._solution, tol=0.1))
+        b = po.Posterior(attrs.evolve(independent(seed + 100, 1000, other)._solution, tol=0.1))
         misses.append(
             [
                 errors_off(po.log_bayes_factor(a, b), np.log(truth)),
