@@ -1,7 +1,7 @@
-"""Laplace's approximation on slices of a target, where one or two parameters are held still.
+"""Laplace's approximation to a target with its hyperparameters held still, and choosing them.
 
-Draws cannot tell the shape of a neck that they have not entered, but the density can. Given its
-scales, a hierarchy is nearly normal however narrow it is.
+Draws cannot tell the shape of a funnel's neck that they have not entered, but the density can.
+Given its scales, a hierarchy is nearly normal however narrow it is.
 
 References
 ----------
@@ -13,97 +13,120 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import differences
-from posteriori_plugins.distributions.transforms import Affine, turning
+from posteriori.toolkit import differences, remaining
+from posteriori_plugins.distributions.ordering import likely_causes
+from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
-NEWTON_STEPS = 5
-DIFFERENCE = 0.02
-LEAST_STIFFNESS = 0.04
+NEWTON_STEPS = 6
+# The shares of a Newton step that are tried, all in one call.
+STEP_LENGTHS = np.array([1, 0.4, 0.1])
+# The density counts as quadratic once a step gains what was predicted to within this, as a log.
+PREDICTION_ERROR = 0.1
+# In sds: the step of the differences that measure a width.
+WIDTH_STEP = 0.25
 
-
-def suspects(target: po.Target, frame: Affine, rng: np.random.Generator) -> po.Array:
-    """The two free coordinates that most change the density's shape in the others."""
-    dim, chosen = len(frame.centre), np.empty(0, dtype=int)
-    points = frame.centre + np.concatenate([np.zeros((1, dim)), frame.following, -frame.following])
-    values = target.log_density(points)
-    for known in range(2):
-        # A scale and its effects sway each other, so the first suspect is then held still.
-        rest = driven_by(frame, chosen).colour[known:]
-        across = np.linalg.qr(rng.standard_normal((len(rest), min(len(rest), 12))))[0].T @ rest
-        steps = np.broadcast_to(DIFFERENCE * across, (len(points), *across.shape))
-        with np.errstate(all="ignore"):
-            slope, curvature = differences(target, points, values, steps, cross=False)
-            stiffness = np.abs(np.einsum("nii->ni", curvature)) + 0.1 * DIFFERENCE**2
-            stretching = np.log(stiffness[1 : dim + 1] / stiffness[dim + 1 :])
-            bending = (slope[1 : dim + 1] + slope[dim + 1 :] - 2 * slope[0]) / stiffness[0] ** 0.5
-        # Bounded parameters are the usual scales, and so get the benefit of any doubt.
-        sway = np.nansum(stretching**2 + bending**2, axis=1) * np.where(target.space.linear, 1, 4)
-        sway[chosen] = -1
-        chosen = np.append(chosen, sway.argmax())
-    return chosen
+MOST_CANDIDATES, MOST_HYPERPARAMETERS = 16, 4
+# A candidate's prior odds of being a hyperparameter are at least this share of the best.
+LEAST_ODDS = 0.2
+# A growth in log volume of g for each sd puts the marginal mode about g sds from the joint one.
+LEAST_GROWTH = 2.0
+# Where the log density has fallen by this much, differences measure only rounding.
+LARGEST_FALL = 1e4
+# The longest steps: in sds of a linear coordinate, and in the log of a scale.
+LINEAR_STEP, LOG_STEP = 0.7, 0.6
 
 
-def driven_by(frame: Affine, axes: po.Array) -> Affine:
-    """The frame, turned so that its first coordinates alone move these free ones."""
-    return frame.then(turning(frame.colour[:, axes]))
-
-
-class Slices(NamedTuple):
-    """Normal approximations, in a frame whose first coordinates are the drivers.
+class ConditionalLaplace(NamedTuple):
+    """Normal approximations, one for each value of the coordinates that are held.
 
     Parameters
     ----------
     points
-        The drivers' values, and the conditional mode of the rest.
-    roots
-        One sd in each direction of the rest, one to a row.
+        The held values and the conditional mode of the rest, `(n, dim)`.
+    axes
+        One sd in each direction of the rest, `(n, k, dim)`.
     log_masses
-        The drivers' marginal density, or -inf where there is no clear mode.
-    first_misses
-        How many sds the first guess was off.
+        The held values' marginal density up to a constant, or -inf where there is no clear mode.
     """
 
     points: po.Array
-    roots: po.Array
+    axes: po.Array
     log_masses: po.Array
-    first_misses: po.Array
 
-    def take(self, rows: Any) -> Slices:
-        return Slices(*(field[rows] for field in self))
+    def take(self, rows: Any) -> ConditionalLaplace:
+        return ConditionalLaplace(*(field[rows] for field in self))
+
+    @classmethod
+    def concatenate(cls, parts: list[ConditionalLaplace]) -> ConditionalLaplace:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def slices(
-    target: po.Target, frame: Affine, points: po.Array, roots: po.Array, stop: po.Stop
-) -> Slices:
-    """Newton's method on all slices at once, from guesses at their `points` and `roots`."""
-    (count, dim), points, roots = points.shape, points.copy(), roots.copy()
-    drivers, rows = dim - roots.shape[1], np.arange(count)
-    log_masses, first_misses = np.full(count, -np.inf), np.zeros(count)
-    for iteration in range(NEWTON_STEPS):
-        if not 0 < len(rows) * (dim + 2) ** 2 < 2 * stop.remaining:
+@np.errstate(all="ignore")
+def conditional_modes(target: po.Target, points: po.Array, axes: po.Array) -> ConditionalLaplace:
+    """Newton's method from each of `points`, `(n, dim)`, along its own `axes`, `(n, k, dim)`.
+
+    The axes span the k coordinates that are not held, and are about one sd long.
+    """
+    points, axes = points.copy(), axes.copy()
+    log_masses, dim = np.full(len(points), -np.inf), points.shape[1]
+    moving, cost = axes.any((0, 1)), (dim + 2) ** 2
+    if moving.sum() != axes.shape[1] or remaining(target) < cost * len(points):
+        return ConditionalLaplace(points, axes, log_masses)
+    values = np.array(target.log_density(points))
+    rows = np.flatnonzero(values > -np.inf)
+    for _ in range(NEWTON_STEPS):
+        if not 0 < cost * len(rows) <= remaining(target):
             break
-        free = frame.inverse(points[rows])[0]
-        values, steps = target.log_density(free), DIFFERENCE * roots[rows] @ frame.colour[drivers:]
-        slope, curvature = differences(target, free, values, steps)
-        smooth = np.isfinite(curvature).all((1, 2))
-        rows, values = rows[smooth], values[smooth]
-        stiffness, axes = np.linalg.eigh(-curvature[smooth] / DIFFERENCE**2)
-        whitening = axes.mT / np.sqrt(np.maximum(np.abs(stiffness), LEAST_STIFFNESS))[..., None]
-        newton = np.einsum("nij,nj->ni", whitening, slope[smooth] / DIFFERENCE)
-        roots[rows], misses = whitening @ roots[rows], np.linalg.norm(newton, axis=1)
-        points[rows, drivers:] += np.einsum("ni,nij->nj", newton, roots[rows])
-        if not iteration:
-            first_misses[rows] = misses
-        done = (misses < 0.7) & (stiffness[:, 0] > LEAST_STIFFNESS)
-        log_masses[rows[done]] = (values + misses**2 / 2 + np.linalg.slogdet(roots[rows])[1])[done]
-        rows = rows[~done]
-    return Slices(points, roots, log_masses, first_misses)
+        measured = slopes_along(target, points[rows], values[rows], axes[rows], cross=True)
+        axes[rows], slope, eigenvalues, _ = newton_axes(*measured, axes[rows])
+        trials = points[rows, None] + STEP_LENGTHS[:, None] * (slope[:, None] @ axes[rows])
+        reached = target.log_density(trials.reshape(-1, dim)).reshape(len(rows), -1)
+        gain = reached.max(1) - values[rows]
+        points[rows] = trials[np.arange(len(rows)), reached.argmax(1)]
+        values[rows] = reached.max(1)
+        climbed = gain > -PREDICTION_ERROR
+        as_predicted = np.abs(gain - np.square(slope).sum(1) / 2) < PREDICTION_ERROR
+        converged = as_predicted & (eigenvalues.min(1) > 0)
+        done = rows[converged]
+        log_masses[done] = values[done] + np.linalg.slogdet(axes[done][..., moving])[1]
+        rows = rows[climbed & ~converged]
+    return ConditionalLaplace(points, axes, log_masses)
 
 
-def central_slice(target: po.Target, frame: Affine, drivers: int, stop: po.Stop) -> Slices:
-    dim = len(frame.centre)
-    return slices(target, frame, np.zeros((1, dim)), np.eye(dim - drivers)[None], stop)
+def conditional_axes(gaussian: po.Gaussian, steps: po.Array) -> po.Array:
+    """Axes, one to a row, that whiten the Gaussian when the coordinates of `steps` are held."""
+    held = steps.any(0)
+    directions = gaussian.root[held] / gaussian.sds[held, None]
+    across = np.linalg.qr(directions.T, mode="complete")[0][:, held.sum() :]
+    return np.asarray((gaussian.root @ across).T * ~held)
 
 
-def joined(parts: list[Slices]) -> Slices:
-    return Slices(*map(np.concatenate, zip(*parts, strict=True)))
+def log_widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Array, po.Array]:
+    """Each point's log density, and its log sd along each of the shared `axes`, in their units."""
+    values = target.log_density(points)
+    steps = np.broadcast_to(WIDTH_STEP * axes, (len(points), *axes.shape))
+    curvature = differences(target, points, values, steps, cross=False)[1]
+    return values, -np.log(-curvature.diagonal(axis1=1, axis2=2) / WIDTH_STEP**2) / 2
+
+
+@np.errstate(all="ignore")
+def hyperparameter_steps(target: po.Target, gaussian: po.Gaussian, fewest: int = 1) -> po.Array:
+    """A step in each of the few coordinates that most change the density's width in the others.
+
+    There is one to a row, the strongest first, and each points the way that adds volume. At least
+    `fewest` are returned however weak they are, if the target has that many candidates.
+    """
+    space, sds = target.space, gaussian.sds
+    odds = likely_causes(space)
+    candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:MOST_CANDIDATES]
+    probes = np.diag(np.where(space.linear, sds, np.minimum(sds, 0.5)))[candidates]
+    points = np.vstack([gaussian.mean, gaussian.mean + probes])
+    values, log_sds = log_widths(target, points, gaussian.root.T)
+    growth = np.nansum(log_sds[1:] - log_sds[0], axis=1)
+    growth[~(values[1:] > values[0] - LARGEST_FALL)] = 0
+    count = max(fewest, np.count_nonzero(np.abs(growth) > LEAST_GROWTH))
+    ranked = np.argsort(-np.abs(growth))[: min(count, MOST_HYPERPARAMETERS, space.dim - 1)]
+    # No marginal of a log scale is much narrower than if it governed every other coordinate.
+    longest = min(LOG_STEP, 2 / space.dim**0.5)
+    lengths = np.where(space.linear, LINEAR_STEP * sds, np.clip(2 * sds, longest / 4, longest))
+    return np.asarray(np.diag(lengths)[candidates[ranked]] * np.sign(growth[ranked, None]))

@@ -14,7 +14,7 @@ from scipy import special
 import posteriori as po
 from posteriori.toolkit import StudentT
 from posteriori_plugins.distributions.transforms import Affine, squared_norms
-from posteriori_plugins.hierarchy.conditional import (
+from posteriori_plugins.hierarchy.slices import (
     Slices,
     central_slice,
     driven_by,

@@ -8,52 +8,56 @@ from scipy import special
 lazy from scipy.interpolate import CubicSpline, PchipInterpolator
 
 import posteriori as po
+lazy from posteriori_plugins.hierarchy.conditional import ConditionalLaplace
 
-TABLE_STEPS = 8
-# The hyperparameter's marginal goes on past the last stations, with its log falling this much more.
-TAIL_DEPTH = 60.0
+# Rows of the table of normal scores: between two knots, and in each tail.
+TABLE_STEPS, TAIL_STEPS = 8, 24
+# The marginal goes on past the last knots, with its log falling by amounts in this range.
+TAIL_DEPTHS = (0.2, 60.0)
+# Log masses are raised to within this of the highest, since a spline through a cliff would ring.
+DEEPEST = 40.0
+# Scores rise by at least this over the table, since a stretch with no mass would make the map jump.
+LEAST_RISE = 1e-4
+# The covariance is extrapolated for this many segments, beyond which it could overflow.
 FARTHEST_SEGMENTS = 30.0
 
 
-class Station(NamedTuple):
-    """At one value of the hyperparameter: the others' mode and whitening axes, and Laplace's log mass."""
+class _Segment(NamedTuple):
+    """A share s of the way to the next knot, the root is `left @ diag(exp(s growth)) @ turn.T`."""
 
-    point: po.Array
-    axes: po.Array
-    log_mass: float
+    left: po.Array
+    left_inverse: po.Array
+    growth: po.Array
+    turn: po.Array
+    log_det: float
 
 
 class NestedLaplaceMap:
-    """Free points from normal ones y, as in the nested Laplace approximation.
+    """The Transform from normal points y to free ones in the nested Laplace approximation.
 
-    y[0] gives the hyperparameter through its marginal distribution. The next rows of y are the held
+    y[0] gives the hyperparameter through its marginal distribution. The next entries of y are the held
     coordinates themselves. The rest are normal about a mean and with a covariance that are
-    interpolated between stations, the covariance geometrically, which is exact in a funnel's neck.
+    interpolated between knots, the covariance geometrically, which is exact in a funnel's neck.
 
     References
     ----------
     Rue, Martino and Chopin (2009), JRSS B 71(2), 319-392.
     """
 
-    def __init__(
-        self, hyperparameter: int, held: Sequence[int], stations: Sequence[Station]
-    ) -> None:
-        points = np.array([station.point for station in stations])
+    def __init__(self, hyperparameter: int, held: Sequence[int], knots: ConditionalLaplace) -> None:
         self.hyperparameter, self.held = hyperparameter, list(held)
-        self.rest = np.setdiff1d(np.arange(points.shape[1]), [hyperparameter, *held])
-        self._knots = points[:, hyperparameter]
-        self._mean = PchipInterpolator(self._knots, points[:, self.rest])
-        self._scores, self._values = _marginal(self._knots, [s.log_mass for s in stations])
+        self.rest = np.setdiff1d(np.arange(knots.points.shape[1]), [hyperparameter, *held])
+        self._knots = knots.points[:, hyperparameter]
+        self._mean = PchipInterpolator(self._knots, knots.points[:, self.rest])
+        self._scores, self._values = _normal_scores(self._knots, knots.log_masses)
         self._log_slopes = np.log(np.diff(self._scores) / np.diff(self._values))
-        # Each segment's root is `turned @ diag(exp(share * growth)) @ turn.T`.
         self._segments = []
-        root = stations[0].axes[:, self.rest].T
-        for station in stations[1:]:
-            turn, sizes, _ = np.linalg.svd(np.linalg.solve(root, station.axes[:, self.rest].T))
-            turned, growth = root @ turn, np.log(sizes)[:, None]
-            log_volume = np.linalg.slogdet(root)[1]
-            self._segments.append((turned, np.linalg.inv(turned), growth, turn, log_volume))
-            root = turned * sizes @ turn.T
+        root, *later_roots = knots.axes[..., self.rest].mT
+        for later in later_roots:
+            turn, sizes, _ = np.linalg.svd(np.linalg.solve(root, later))
+            left, growth, log_det = root @ turn, np.log(sizes)[:, None], np.linalg.slogdet(root)[1]
+            self._segments.append(_Segment(left, np.linalg.inv(left), growth, turn, log_det))
+            root = left * sizes @ turn.T
 
     def _carry(
         self, values: po.Array, rows: po.Array, *, forward: bool
@@ -66,14 +70,14 @@ class NestedLaplaceMap:
         shares = np.clip(shares, -FARTHEST_SEGMENTS, FARTHEST_SEGMENTS)
         rows, log_slopes = rows if forward else rows - means, self._log_slopes[cell]
         carried = np.empty(rows.shape)
-        for k, (turned, unturned, growth, turn, log_volume) in enumerate(self._segments):
+        for k, (left, left_inverse, growth, turn, log_det) in enumerate(self._segments):
             at = np.flatnonzero(segment == k)
             sizes = np.exp(growth * shares[at])
             if forward:
-                carried[:, at] = turned @ (sizes * (turn.T @ rows[:, at]))
+                carried[:, at] = left @ (sizes * (turn.T @ rows[:, at]))
             else:
-                carried[:, at] = turn @ (unturned @ rows[:, at] / sizes)
-            log_slopes[at] -= log_volume + growth.sum() * shares[at]
+                carried[:, at] = turn @ (left_inverse @ rows[:, at] / sizes)
+            log_slopes[at] -= log_det + growth.sum() * shares[at]
         return carried + means if forward else carried, log_slopes
 
     def forward(self, y: po.Array) -> tuple[po.Array, po.Array]:
@@ -92,26 +96,29 @@ class NestedLaplaceMap:
         return np.vstack([scores, points.T[self.held], rest]).T, log_slopes
 
 
-def _marginal(knots: po.Array, log_masses: Sequence[float]) -> tuple[po.Array, po.Array]:
-    """A table of the hyperparameter's normal scores and values."""
-    steps = np.linspace(0, len(knots) - 1, TABLE_STEPS * (len(knots) - 1) + 1)
-    values = np.interp(steps, np.arange(len(knots)), knots)
-    # A spline through a cliff would ring.
-    heights = np.maximum(np.array(log_masses) - max(log_masses), -40)
-    logs, depths = CubicSpline(knots, heights)(values), np.geomspace(0.2, TAIL_DEPTH, 24)
-    least_rate = 1 / np.ptp(knots)
-    left, right = np.maximum(
-        np.diff(heights)[[0, -1]] / np.diff(knots)[[0, -1]] * [1, -1], least_rate
-    )
-    values = np.concatenate([knots[0] - depths[::-1] / left, values, knots[-1] + depths / right])
-    logs = np.concatenate([heights[0] - depths[::-1], logs, heights[-1] - depths])
+def _normal_scores(knots: po.Array, log_masses: po.Array) -> tuple[po.Array, po.Array]:
+    """A table of the hyperparameter's normal scores, and its values there."""
+    values, logs = _log_marginal(knots, log_masses)
     cells = (logs[1:] + logs[:-1]) / 2 + np.log(np.diff(values))
     cells -= np.logaddexp.reduce(cells)
-    below, above = np.logaddexp.accumulate(cells)[:-1], np.logaddexp.accumulate(cells[::-1])[-2::-1]
+    below = np.logaddexp.accumulate(cells)[:-1]
+    above = np.flip(np.logaddexp.accumulate(np.flip(cells)))[1:]
     scores = np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
-    # A stretch with no mass would make the map jump.
-    scores, values = scores + 1e-4 * np.linspace(-1, 1, len(scores)), values[1:-1]
-    return _continued(scores), _continued(values)
+    scores += LEAST_RISE * np.linspace(-1, 1, len(scores))
+    return _continued(scores), _continued(values[1:-1])
+
+
+def _log_marginal(knots: po.Array, log_masses: po.Array) -> tuple[po.Array, po.Array]:
+    """Values and their log densities: a spline between the knots, and exponential tails beyond."""
+    steps = np.linspace(0, len(knots) - 1, TABLE_STEPS * (len(knots) - 1) + 1)
+    inner = np.interp(steps, np.arange(len(knots)), knots)
+    logs = np.maximum(log_masses - log_masses.max(), -DEEPEST)
+    slopes, least_rate = np.diff(logs) / np.diff(knots), 1 / np.ptp(knots)
+    left_rate, right_rate = max(slopes[0], least_rate), max(-slopes[-1], least_rate)
+    depths = np.geomspace(*TAIL_DEPTHS, TAIL_STEPS)
+    values = [knots[0] - depths[::-1] / left_rate, inner, knots[-1] + depths / right_rate]
+    parts = [logs[0] - depths[::-1], CubicSpline(knots, logs)(inner), logs[-1] - depths]
+    return np.concatenate(values), np.concatenate(parts)
 
 
 def _continued(table: po.Array) -> po.Array:

@@ -11,7 +11,7 @@ from posteriori_plugins.distributions.transforms import (
     ConditionalAffine,
     TransformedDistribution,
 )
-from posteriori_plugins.hierarchy.conditional import (
+from posteriori_plugins.hierarchy.slices import (
     Slices,
     central_slice,
     driven_by,

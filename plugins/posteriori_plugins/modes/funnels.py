@@ -4,7 +4,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins.distributions.ordering import likely_causes
-from posteriori_plugins.hierarchy.nested_laplace import _station
+from posteriori_plugins.hierarchy.conditional import conditional_modes
 from posteriori_plugins.modes.batched_newton import climb
 
 # In logs: how much volume a deep neck has lost, and how far its scales are opened to leave it.
@@ -23,8 +23,10 @@ def unpooled_peaks(target: po.Target, mode: po.LocalMode) -> list[po.LocalMode]:
     axes = np.diag(mode.gaussian.sds)[space.linear]
     fallen = scales & (mode.neck.mean < point - 0.5)
     widened = np.where(fallen, point[scales].max(initial=0) + OPENING, point)
-    if not (fallen.any() and len(axes) and (station := _station(target, widened, axes))):
+    if not (fallen.any() and len(axes)):
         return []
-    start = station.point[None]
+    start, _, log_masses = conditional_modes(target, widened[None], axes[None])
+    if log_masses[0] == -np.inf:
+        return []
     found = climb(target, start, target.log_density(start), [], wary=True)[0]
     return [new for new in found if new.log_mass > mode.log_mass + 3]

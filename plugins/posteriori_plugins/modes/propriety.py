@@ -7,7 +7,11 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import infinite_moment, remaining
-from posteriori_plugins.hierarchy.nested_laplace import _across, _leaders, _widths
+from posteriori_plugins.hierarchy.conditional import (
+    conditional_axes,
+    hyperparameter_steps,
+    log_widths,
+)
 from posteriori_plugins.modes.batched_newton import climb, is_endless
 from posteriori_plugins.modes.pattern_search import pattern_search
 
@@ -184,10 +188,10 @@ def bottomless(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
         or remaining(target) < 400 * space.dim
     ):
         return []
-    stride = _leaders(target, frame)[0]
-    axes = _across(space, frame, stride[None])
+    stride = hyperparameter_steps(target, frame)[0]
+    axes = conditional_axes(frame, stride[None])
     stations = frame.mean + np.outer([0, 1.8, 3.6, 5.4], stride / (np.abs(stride).max() + 1e-300))
-    values, log_sds = _widths(target, stations, np.stack([axes] * len(stations)))
+    values, log_sds = log_widths(target, stations, axes)
     level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
     return [improper([space.labels[np.abs(stride).argmax()]], flat=False)] if level else []
 
