@@ -15,7 +15,7 @@ from posteriori_plugins.approximation.rqmc import Replicates, blend_source
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.triangular import TriangularMap
 from posteriori_plugins.hierarchy.nested_laplace import nested_laplace_map
-from posteriori_plugins.modes.propriety import improper
+from posteriori_plugins.modes.degeneracy import improper
 
 PILOT_REPLICATES = 2
 LARGEST_PILOT_BLOCK = 4096

@@ -13,6 +13,8 @@ import posteriori as po
 from posteriori.toolkit import precision, remaining
 from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
+# No proper density that floats can hold is wider than this.
+ENDLESS_WIDTH = 1e40
 STRIDES = np.array([0.02, 0.12, 0.4, 1.0, 1.8, 3.5, 8.0, 24.0])
 CROSSINGS = np.array([0.15, 0.4, 0.7, 0.9])
 ITERATIONS = 80
@@ -58,7 +60,7 @@ def tamed(space: po.Space, axes: po.Array) -> po.Array:
 
 def is_endless(axes: po.Array) -> po.Array:
     """Whether axes have grown past what any proper density that floats can hold would give."""
-    return np.asarray(np.abs(axes).max((-2, -1)) > 1e40)
+    return np.asarray(np.abs(axes).max((-2, -1)) > ENDLESS_WIDTH)
 
 
 @attrs.define

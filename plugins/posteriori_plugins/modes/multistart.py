@@ -6,19 +6,17 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import heaviest_first, remaining
 from posteriori_plugins.modes.batched_newton import climb
-from posteriori_plugins.modes.funnels import unpooled_peaks
+from posteriori_plugins.modes.degeneracy import check_degenerate
+from posteriori_plugins.modes.funnels import unpooled_modes
 from posteriori_plugins.modes.kinks import at_its_kink
-from posteriori_plugins.modes.moments import settle
-from posteriori_plugins.modes.propriety import (
-    flat_ridge,
-)
+from posteriori_plugins.modes.moments import match_irregular
 from posteriori_plugins.modes.restarts import propose_starts
 from posteriori_plugins.modes.stalled import restart_stalled
 from posteriori_plugins.optimization.starts import initial_points
 
-# Peaks with less than exp(-25) of the largest mass are forgotten.
+# Modes with less than exp(-25) of the largest mass are forgotten.
 RELEVANT = 25.0
-MOST_PEAKS = 64
+MOST_MODES = 64
 ROUNDS = 6
 
 
@@ -43,7 +41,7 @@ def _survey(target: po.Target, rng: np.random.Generator) -> po.Modes:
     )
     probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(modes) == 1 else 4
     for _ in range(ROUNDS):
-        if flat_ridge(target, modes[0]):
+        if check_degenerate(target, modes[0]):
             return po.Modes(modes[:1])
         if remaining(target) < 3000 * effort + 40 * space.dim and probed:
             break
@@ -63,16 +61,16 @@ def _survey(target: po.Target, rng: np.random.Generator) -> po.Modes:
         modes = [*heaviest_first(modes + new)]
         relevant = [mode for mode in new if mode.log_mass > modes[0].log_mass - RELEVANT]
         # Even a worthless new mode shows a rugged density, which earns one harder look.
-        if not (relevant or (new and effort == 1)) or len(modes) > MOST_PEAKS:
+        if not (relevant or (new and effort == 1)) or len(modes) > MOST_MODES:
             break
         effort = min(4 * effort, 8)
-    if flat_ridge(target, modes[0]):
+    if check_degenerate(target, modes[0]):
         return po.Modes(modes[:1])
     endpoints = modes
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - RELEVANT]
-    if len(modes) > MOST_PEAKS and all(mode.is_quadratic for mode in modes):
+    if len(modes) > MOST_MODES and all(mode.is_quadratic for mode in modes):
         diagnostics.append(_too_many_modes())
-    return po.Modes(settle(target, modes[:MOST_PEAKS], rng), diagnostics, endpoints)
+    return po.Modes(match_irregular(target, modes[:MOST_MODES], rng), diagnostics, endpoints)
 
 
 def _unstalled(
@@ -85,7 +83,7 @@ def _unstalled(
         higher = [at_its_kink(target, mode, rng) for mode in higher]
         modes = higher + [mode for mode in modes if mode.is_quadratic]
     for _ in range(ROUNDS):
-        if not (heavier := unpooled_peaks(target, heaviest_first(modes)[0])):
+        if not (heavier := unpooled_modes(target, heaviest_first(modes)[0])):
             break
         modes = heavier + [mode for mode in modes if mode.is_quadratic]
     return modes
@@ -93,7 +91,7 @@ def _unstalled(
 
 def _too_many_modes() -> po.Diagnostic:
     return po.Diagnostic(
-        f"The posterior has more than {MOST_PEAKS} separate modes, so some are probably missing.",
+        f"The posterior has more than {MOST_MODES} separate modes, so some are probably missing.",
         "Remove symmetries, for instance with po.ordered, or narrow the priors.",
         code="many_modes",
         lasting=True,

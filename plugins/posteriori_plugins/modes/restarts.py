@@ -46,23 +46,8 @@ def _mirrors(space: po.Space, point: po.Array) -> po.Array:
         images.append(relabelled)
         if length == 2:  # Two components' shares are often one number.
             images.append(relabelled * np.where(space.boxed, -1, 1))
-    if (order := _renumbered(space)) is not None:
-        images.append(point[order] * np.array([1 + 0 * point, np.where(space.boxed, -1, 1)]))
     joined = np.concatenate(images)
     return np.asarray(joined[np.isfinite(joined).all(1)])
-
-
-def _renumbered(space: po.Space) -> po.Array | None:
-    """The coordinates with each numbered pair of parameters, such as mu1 and mu2, exchanged."""
-    order, first = np.arange(space.dim), dict[tuple[str, int], slice]()
-    for name, columns in space.columns.items():
-        if (stem := name.rstrip("0123456789")) != name:
-            key = stem, columns.stop - columns.start
-            if other := first.pop(key, None):
-                order[columns], order[other] = order[other].copy(), order[columns].copy()
-            else:
-                first[key] = columns
-    return None if (np.diff(order) == 1).all() else order
 
 
 def _net(space: po.Space, mode: po.LocalMode) -> po.Array:

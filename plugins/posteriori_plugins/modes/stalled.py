@@ -6,18 +6,29 @@ import posteriori as po
 from posteriori_plugins.modes.batched_newton import climb, is_endless
 from posteriori_plugins.modes.pattern_search import pattern_search
 
+# The search's first steps lie between these shares of a coordinate's size, plus 1 for the longest.
+SHORTEST, LONGEST = 1e-6, 1e-3
+# The least gain for which a round of the search goes on. Down a true neck the density rises too,
+# by the log of the lost width, so there much more is asked.
+LEAST_GAIN, LEAST_GAIN_IN_A_NECK = 0.2, 10.0
+# A climb is restarted from a point that is higher by this much, plus 1 for each dimension.
+FAR_ABOVE = 5.0
+
 
 def restart_stalled(target: po.Target, mode: po.LocalMode) -> list[po.LocalMode]:
     """The modes far above one where the climb stalled, as on a straight slope or against a wall."""
-    linear, mean = target.space.linear, mode.point
+    linear, size = target.space.linear, np.abs(mode.point)
     movable = linear | (mode.neck is None)
     if mode.is_quadratic or not movable.any():
         return []
-    widths = mode.gaussian.conditional_sds
-    axes = np.diag(np.clip(widths, 1e-6 * np.abs(mean), 1e-3 * np.abs(mean) + 1))[movable]
-    point, value = pattern_search(target, mean, mode.log_density, axes, 10.0 if mode.neck else 0.2)
-    # Down a true neck the density rises too, but only by the log of the lost width.
-    if value < mode.log_density + (5 + len(point)) * (10 if mode.neck else 1):
+    steps = np.clip(mode.gaussian.conditional_sds, SHORTEST * size, LONGEST * size + 1)
+    least, needed = LEAST_GAIN, FAR_ABOVE + len(size)
+    if mode.neck:
+        least, needed = LEAST_GAIN_IN_A_NECK, LEAST_GAIN_IN_A_NECK * needed
+    point, value = pattern_search(
+        target, mode.point, mode.log_density, np.diag(steps)[movable], least
+    )
+    if value < mode.log_density + needed:
         return []
     found = climb(target, point[None], np.array([value]), [], wary=True)[0]
     if not mode.neck and (linear.all() or is_endless(mode.gaussian.root)):

@@ -10,7 +10,7 @@ import posteriori as po
 from posteriori.toolkit import infinite_moment, mass_error, refuse_as_empty
 from posteriori_plugins.distributions.ordering import in_order
 from posteriori_plugins.modes.batched_newton import is_endless
-from posteriori_plugins.modes.propriety import improper
+from posteriori_plugins.modes.degeneracy import improper
 from posteriori_plugins.quadrature.lattice import (
     MOST_NODES,
     Lattice,

@@ -11,9 +11,9 @@ import posteriori as po
 from posteriori.toolkit import MixtureDistribution, log_sum_exp, resample, tempering_exponent
 from posteriori_plugins.distributions.fit_draws import fit_atlas, rough_frame
 from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
-from posteriori_plugins.hierarchy.slices import suspects
 from posteriori_plugins.hierarchy.hyperparameter_grid import HyperparameterGrid, sheet
 from posteriori_plugins.hierarchy.profile import profile
+from posteriori_plugins.hierarchy.slices import suspects
 from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, KernelMixture, Particles
 
 MOST_TEMPERATURES = 300
