@@ -3,7 +3,7 @@
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.modes.batched_newton import ENDLESS_WIDTH, is_endless
+from posteriori_plugins.modes.climbers import ENDLESS_WIDTH, is_endless
 
 # A log beyond this is within a few steps of overflow, and so is any larger number than the next.
 ENDLESS_LOG, ENDLESS_VALUE = 300.0, 1e100

@@ -9,7 +9,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import remaining
-from posteriori_plugins.modes.batched_newton import NECK_DEPTH, is_endless
+from posteriori_plugins.modes.climbers import NECK_DEPTH, is_endless
 from posteriori_plugins.modes.moments import best_fitting
 from posteriori_plugins.modes.pattern_search import pattern_search
 

@@ -54,7 +54,7 @@ def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po
     heights = np.array([mode.log_density for mode in endpoints]) - space.log_jacobian(points)
     level = np.flatnonzero(heights > heights.max() - LEVEL)
     spread = np.ptp(points[level], axis=0)
-    widths = np.min([endpoints[i].gaussian.conditional_sds for i in level], axis=0)
+    widths = np.array([mode.gaussian.conditional_sds for mode in endpoints])[level].min(0)
     moving = (spread > APART * widths) & ~space.boxed
     if len(level) < FEWEST_ENDPOINTS:
         return []

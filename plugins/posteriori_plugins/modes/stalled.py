@@ -3,7 +3,8 @@
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.modes.batched_newton import climb, is_endless
+from posteriori_plugins.modes.batched_newton import climb
+from posteriori_plugins.modes.climbers import is_endless
 from posteriori_plugins.modes.pattern_search import pattern_search
 
 # The search's first steps lie between these shares of a coordinate's size, plus 1 for the longest.

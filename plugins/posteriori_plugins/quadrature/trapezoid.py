@@ -9,7 +9,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import infinite_moment, mass_error, refuse_as_empty
 from posteriori_plugins.distributions.ordering import in_order
-from posteriori_plugins.modes.batched_newton import is_endless
+from posteriori_plugins.modes.climbers import is_endless
 from posteriori_plugins.modes.degeneracy import improper
 from posteriori_plugins.quadrature.lattice import (
     MOST_NODES,
