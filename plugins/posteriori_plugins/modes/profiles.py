@@ -19,8 +19,8 @@ from posteriori_plugins.modes.degeneracy import chief_labels, improper
 STEPS = 6
 # Along a ridge a coordinate's distance grows by this factor a step, and a log by the log of it.
 LEAP = 12.0
-# Searches end on a ridge if so many are within this of the highest, and this many widths apart.
-FEWEST_ENDPOINTS, LEVEL, APART = 3, 0.5, 3.0
+# Searches may have ended on a ridge if they are within this of the highest and so many widths apart.
+LEVEL, APART = 0.5, 3.0
 # A ridge has ended when its height has fallen by this much.
 RIDGE_FALL = 2.0
 MOST_FOLLOWED = 4
@@ -48,16 +48,17 @@ def _profile(
 def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po.Diagnostic]:
     """A line of equally high points that goes on far beyond those found, as along a * b = 1."""
     space, natural = target.space, po.WithoutJacobian(target)
-    if len(endpoints) < FEWEST_ENDPOINTS or space.dim == 1:
+    if space.dim == 1 or endpoints[0].neck or (len(endpoints) == 1 and endpoints[0].is_quadratic):
         return []
     points = np.array([mode.point for mode in endpoints])
     heights = np.array([mode.log_density for mode in endpoints]) - space.log_jacobian(points)
     level = np.flatnonzero(heights > heights.max() - LEVEL)
-    spread = np.ptp(points[level], axis=0)
+    top = endpoints[int(heights.argmax())]
+    if len(level) == 1 and top.is_quadratic:
+        return []
+    spread = np.ptp(points[level], axis=0) if len(level) > 1 else top.gaussian.sds
     widths = np.array([mode.gaussian.conditional_sds for mode in endpoints])[level].min(0)
     moving = (spread > APART * widths) & ~space.boxed
-    if len(level) < FEWEST_ENDPOINTS:
-        return []
     steps = np.arange(1, STEPS + 1)
     for axis in np.flatnonzero(moving)[:MOST_FOLLOWED].tolist():
         offsets = spread[axis] * LEAP ** (steps - 1) if space.linear[axis] else steps * np.log(LEAP)
