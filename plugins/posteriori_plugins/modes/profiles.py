@@ -4,6 +4,7 @@ One coordinate is moved in long steps, and the others are maximised at each.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ from posteriori_plugins.hierarchy.conditional import (
 )
 from posteriori_plugins.modes.degeneracy import chief_labels, improper
 
-STEPS = 6
+RIDGE_STEPS, NECK_STEPS = 5, 6
 # Along a ridge a coordinate's distance grows by this factor a step, and a log by the log of it.
 LEAP = 12.0
 # Searches may have ended on a ridge if they are within this of the highest and so many widths apart.
@@ -48,7 +49,11 @@ def _profile(
 def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po.Diagnostic]:
     """A line of equally high points that goes on far beyond those found, as along a * b = 1."""
     space, natural = target.space, po.WithoutJacobian(target)
-    if space.dim == 1 or endpoints[0].neck or (len(endpoints) == 1 and endpoints[0].is_quadratic):
+    if (
+        space.dim == 1
+        or all(mode.neck for mode in endpoints)
+        or (len(endpoints) == 1 and endpoints[0].is_quadratic)
+    ):
         return []
     points = np.array([mode.point for mode in endpoints])
     heights = np.array([mode.log_density for mode in endpoints]) - space.log_jacobian(points)
@@ -59,16 +64,16 @@ def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po
     spread = np.ptp(points[level], axis=0) if len(level) > 1 else top.gaussian.sds
     widths = np.array([mode.gaussian.conditional_sds for mode in endpoints])[level].min(0)
     moving = (spread > APART * widths) & ~space.boxed
-    steps = np.arange(1, STEPS + 1)
+    steps = np.arange(1, RIDGE_STEPS + 1)
     for axis in np.flatnonzero(moving)[:MOST_FOLLOWED].tolist():
         offsets = spread[axis] * LEAP ** (steps - 1) if space.linear[axis] else steps * np.log(LEAP)
-        outermost = endpoints[int(level[np.abs(points[level, axis]).argmax()])]
-        outwards = np.sign(outermost.point[axis]) if space.linear[axis] else 1
-        profile = _profile(target, outermost, axis, outermost.point[axis] + outwards * offsets)
+        innermost = endpoints[int(level[np.abs(points[level, axis]).argmin()])]
+        outwards = math.copysign(1, innermost.point[axis]) if space.linear[axis] else 1
+        profile = _profile(target, innermost, axis, innermost.point[axis] + outwards * offsets)
         high = itertools.takewhile(
             lambda found: natural.log_density(found.points)[0] > heights.max() - RIDGE_FALL, profile
         )
-        if len([*high]) == STEPS:
+        if len([*high]) == RIDGE_STEPS:
             return [improper(chief_labels(space, moving), flat=True)]
     return []
 
@@ -83,11 +88,11 @@ def check_neck(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
         return []
     step = hyperparameter_steps(target, mode.gaussian)[0]
     axis = int(np.abs(step).argmax())
-    positions = mode.point[axis] + np.sign(step[axis]) * np.arange(STEPS)
-    if len(profile := [*_profile(target, mode, axis, positions)]) < STEPS:
+    positions = mode.point[axis] + np.sign(step[axis]) * np.arange(NECK_STEPS)
+    if len(profile := [*_profile(target, mode, axis, positions)]) < NECK_STEPS:
         return []
     # The deepest may be at the limit of what floats can resolve.
-    points, _, log_masses = ConditionalLaplace.concatenate(profile[STEPS // 3 :])
+    points, _, log_masses = ConditionalLaplace.concatenate(profile[NECK_STEPS // 3 :])
     if (
         np.ptp(log_masses) < NECK_MASS_CHANGE
         and np.ptp(target.log_density(points)) > NECK_HEIGHT_CHANGE
