@@ -70,6 +70,8 @@ class Modes(Sequence[LocalMode]):
     endpoints
         Where each local search ended, before neighbours were merged and widths were corrected.
         A row of equally high ones shows a ridge.
+    account
+        How hard the search looked, in a few words for the verdict.
     """
 
     modes: tuple[LocalMode, ...] = attrs.field(
@@ -77,6 +79,7 @@ class Modes(Sequence[LocalMode]):
     )
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
     endpoints: tuple[LocalMode, ...] = attrs.field(default=(), converter=heaviest_first)
+    account: str = ""
 
     def __getitem__(self, index: Any) -> Any:
         return self.modes[index]

@@ -4,12 +4,14 @@ They locate each mode to a fraction of an sd and measure its shape, which is all
 integrator needs. The exact optimisers are `Newton` and `BFGS`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import precision, remaining
+from posteriori.toolkit import remaining
+from posteriori_plugins.modes.chords import SHARES, along_chords, read_chords
 from posteriori_plugins.modes.climbers import Climbers, is_endless, is_same_mode
 from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
@@ -31,20 +33,12 @@ IN_SCALE, OUT_OF_SCALE = 2.5, 4.0
 LEAST_EIGENVALUE, MOST_GROWTH = 1e-3, 99.0
 # Past this many dimensions, most iterations only rescale the axes of the last full Hessian.
 MOST_DIM_FOR_HESSIANS = 32
+# A climber may join a mode, or another climber, that is lower than it by this much.
+LOWER_GOAL = 0.1
+# Beside a known mode whose shape they borrow, climbers first take so many cheap, diagonal steps.
+DIAGONAL_STEPS = 2
 # Level ground that is not concave is accepted only after so many iterations.
 PATIENCE = 3
-# Where a path to another mode is sampled, from that end; and how much lower that mode may be.
-CROSSINGS, LOWER_GOAL = np.array([0.15, 0.4, 0.7, 0.9]), 0.1
-CRAWLS, LONG_CLIMB = 3, 9
-
-
-def rises_again(target: po.Target, heights: po.Array) -> po.Array:
-    """For rows of log densities that lead away from a mode, where they climb out of a valley."""
-    lowest = np.minimum.accumulate(heights, axis=-1)
-    with np.errstate(invalid="ignore"):
-        # A constant added to the density must hide no more than its own rounding.
-        noise = 1e-6 * np.abs(heights[..., :1] - heights) + 8 * precision(target) * np.abs(heights)
-        return np.asarray(heights - lowest > 0.3 + noise)
 
 
 def _scales_held(
@@ -107,30 +101,43 @@ def _step(target: po.Target, climbers: Climbers, full: bool) -> _Step:
     )
 
 
-def climb(
-    target: po.Target, points: po.Array, values: po.Array, known: list[po.LocalMode], *, wary: bool
-) -> tuple[list[po.LocalMode], bool]:
-    """The new modes above these starts, and whether the way up was rugged.
+class Climbs(NamedTuple):
+    """The new modes, and for each start the index of its mode among the known and then the new."""
 
-    A climber is dropped once a straight uphill path leads from it to a known mode or to a higher
-    climber. From far below such paths lead nearly anywhere, so a `wary` one must first come close.
+    modes: list[po.LocalMode]
+    ends: po.Array
+
+
+def climb(
+    target: po.Target,
+    points: po.Array,
+    values: po.Array,
+    known: Sequence[po.LocalMode] = (),
+    axes: po.Array | None = None,
+) -> Climbs:
+    """Climb from each start to a new mode, or until it is seen to be in a known one's basin.
+
+    `axes`, `(n, dim, dim)`, are a guess at each start's own, such as those of a mode nearby.
     """
-    space, dim = target.space, target.space.dim
-    lengths = FIRST_LENGTH + FIRST_SHARE * np.abs(points) * space.linear
-    climbers, found = (
-        Climbers.at(points, values, np.eye(dim) * lengths[:, None]),
-        list[po.LocalMode](),
-    )
-    record = [values.max()]
+    space, dim, until_full = target.space, target.space.dim, DIAGONAL_STEPS
+    if axes is None:
+        lengths = FIRST_LENGTH + FIRST_SHARE * np.abs(points) * space.linear
+        axes, until_full = np.eye(dim) * lengths[:, None], 0
+    climbers, modes = Climbers.at(points, values, axes), [*known]
+    # The index of a start's mode or, as -1 - i, that it has joined the climb from start i.
+    ends = np.zeros(len(points), dtype=int)
     cheap_hessian = getattr(target, "gradient", None) or dim <= MOST_DIM_FOR_HESSIANS
-    period, until_full = 1 if cheap_hessian else dim // 8, 0
+    period = 1 if cheap_hessian else dim // 8
     for iteration in range(1, MOST_ITERATIONS + 1):
         full = until_full <= 0
         until_full = period - 1 if full else until_full - 1
         step, before = _step(target, climbers, full), climbers.values
         lost_mass = climbers.note_mass(step.has_width)
-        joined = _advance(target, climbers, step, known + found, iteration > 1 + (not known), wary)
-        record.append(max(record[-1], climbers.values.max()))
+        may_join = iteration > 1 + (not known) and (len(before) > 1 or bool(modes))
+        goals = _goals(climbers, modes) if may_join else None
+        joined = _advance(target, climbers, step, goals)
+        if goals:
+            ends[climbers.starts[joined]] = goals.indices[joined]
         useful = climbers.values - before > np.minimum(USEFUL_SHARE * step.promised, SETTLED_GAIN)
         climbers.failures = np.where(
             useful | (step.rescaling > OUT_OF_SCALE), 0, climbers.failures + 1
@@ -150,39 +157,59 @@ def climb(
         is_quadratic = step.is_level & step.is_concave & ~step.is_flat
         for row in np.flatnonzero(done & ~joined).tolist():
             mode = climbers.mode(row, bool(is_quadratic[row]), lost_mass[row])
-            if not any(is_same_mode(mode, other) for other in known + found):
-                found.append(mode)
+            same = (i for i, other in enumerate(modes) if is_same_mode(mode, other))
+            ends[climbers.starts[row]] = index = next(same, len(modes))
+            if index == len(modes):
+                modes.append(mode)
         if (over := done | joined).all():
             break
         if over.any():
             climbers = climbers.keep(~over)
-    # On a smooth hill Newton's method closes most of the gap at every step, and here it crawled.
-    gaps = record[-1] - np.array(record)
-    crawls = ((gaps[1:] > 0.4 * gaps[:-1]) & (gaps[1:] > 2)).sum()
-    return found, bool(crawls >= CRAWLS * period or (crawls and iteration >= LONG_CLIMB * period))
+    while (following := ends < 0).any():
+        ends[following] = ends[-1 - ends[following]]
+    return Climbs(modes[len(known) :], ends)
 
 
 def iteration_cost(dim: int) -> int:
     """The most evaluations that one step of one climb takes."""
-    return dim * (dim + 3) // 2 + len(STEP_LENGTHS) + 1 + len(CROSSINGS)
+    return dim * (dim + 3) // 2 + len(STEP_LENGTHS) + 1 + len(SHARES)
 
 
-def _advance(
-    target: po.Target,
-    climbers: Climbers,
-    step: _Step,
-    modes: list[po.LocalMode],
-    may_join: bool,
-    wary: bool,
-) -> po.Array:
-    """Move each climber by the best of its moves. Returns which have joined another."""
+class _Goals(NamedTuple):
+    """What each climber may join. Its index is as in `climb`, and a `smooth` one is no funnel."""
+
+    points: po.Array
+    values: po.Array
+    indices: po.Array
+    smooth: po.Array
+
+
+def _goals(climbers: Climbers, modes: Sequence[po.LocalMode]) -> _Goals:
+    """For each climber the nearest higher mode or, if there is none, the nearest higher climber."""
+    points, values = climbers.points, climbers.values
+    offsets = (points - points[:, None]) / np.abs(climbers.axes).max(1, keepdims=True)
+    gaps = np.where(values > values[:, None], np.square(offsets).sum(2), np.inf)
+    nearest = np.where(gaps.min(1) < np.inf, gaps.argmin(1), np.arange(len(points)))
+    goals = _Goals(points[nearest], values[nearest], -1 - climbers.starts[nearest], nearest >= 0)
+    if modes:
+        tops = np.array([mode.log_density for mode in modes])
+        gaps = np.array([mode.gaussian.distances(points) for mode in modes]).T
+        gaps[tops < values[:, None] - LOWER_GOAL] = np.inf
+        some = gaps.min(1) < np.inf
+        goals.indices[some] = nearest = gaps.argmin(1)[some]
+        goals.points[some] = np.array([mode.point for mode in modes])[nearest]
+        goals.values[some] = tops[nearest]
+        goals.smooth[some] = np.array([mode.is_quadratic for mode in modes])[nearest]
+    return goals
+
+
+def _advance(target: po.Target, climbers: Climbers, step: _Step, goals: _Goals | None) -> po.Array:
+    """Move each climber by the best of its moves. Returns which have joined their goals."""
     n, count, dim = step.moves.shape
     trials = climbers.points[:, None] + step.moves
-    may_join = may_join and (n > 1 or bool(modes))
-    if may_join:
-        goals, heights = _goals(climbers, modes)
-        path = goals[:, None] + CROSSINGS[:, None] * (climbers.points - goals)[:, None]
-        trials = np.concatenate([trials, path], axis=1)
+    if goals:
+        paths = along_chords(target.space, goals.points, climbers.points)
+        trials = np.concatenate([trials, paths[:, :-1]], axis=1)
     found = target.log_density(trials.reshape(-1, dim)).reshape(n, -1)
     rows, best = np.arange(n), found[:, :count].argmax(1)
     if step.exact_gain is not None:
@@ -190,32 +217,14 @@ def _advance(
         solved = np.abs((found[:, count - 1] - climbers.values) / step.exact_gain - 1) < 0.1
         best[solved & (step.exact_gain > 2 * dim)] = count - 1
     reached, joined = found[rows, best], np.zeros(n, dtype=bool)
-    if may_join:
-        profile = np.column_stack([heights, found[:, count:], climbers.values])
-        joined = ~rises_again(target, profile).any(1)
-        joined &= heights > np.maximum(climbers.values, reached) - LOWER_GOAL
-        if wary:
-            joined &= heights - reached < dim
+    if goals:
+        heights = np.column_stack([goals.values, found[:, count:], climbers.values])
+        chords = read_chords(target, goals.points, paths, heights)
+        joined = ~chords.has_valley & (chords.is_concave | ~goals.smooth)
+        joined &= goals.values > np.maximum(climbers.values, reached) - LOWER_GOAL
         # The highest has only itself to join.
-        joined &= (goals != climbers.points).any(1)
+        joined &= goals.indices != -1 - climbers.starts
     better = reached > climbers.values
     climbers.points = np.where(better[:, None], trials[rows, best], climbers.points)
     climbers.values = np.where(better, reached, climbers.values)
     return joined
-
-
-def _goals(climbers: Climbers, modes: list[po.LocalMode]) -> tuple[po.Array, po.Array]:
-    """For each climber the nearest higher mode or, if there is none, the nearest higher climber."""
-    points, values = climbers.points, climbers.values
-    offsets = (points - points[:, None]) / np.abs(climbers.axes).max(1, keepdims=True)
-    gaps = np.where(values > values[:, None], np.square(offsets).sum(2), np.inf)
-    nearest = np.where(gaps.min(1) < np.inf, gaps.argmin(1), np.arange(len(points)))
-    goals, heights = points[nearest], values[nearest]
-    if modes:
-        tops = np.array([mode.log_density for mode in modes])
-        gaps = np.array([mode.gaussian.distances(points) for mode in modes]).T
-        gaps[tops < values[:, None] - LOWER_GOAL] = np.inf
-        nearest, some = gaps.argmin(1), gaps.min(1) < np.inf
-        goals[some] = np.array([mode.point for mode in modes])[nearest[some]]
-        heights[some] = tops[nearest[some]]
-    return goals, heights

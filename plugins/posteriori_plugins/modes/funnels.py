@@ -32,5 +32,5 @@ def unpooled_modes(target: po.Target, mode: po.LocalMode) -> list[po.LocalMode]:
     start, _, log_masses = conditional_modes(target, widened[None], axes[None])
     if log_masses[0] == -np.inf:
         return []
-    found = climb(target, start, target.log_density(start), [], wary=True)[0]
+    found = climb(target, start, target.log_density(start)).modes
     return [new for new in found if new.log_mass > mode.log_mass + HEAVIER]

@@ -1,98 +1,163 @@
-"""Finding where a target's mass lies, and whether there is a finite amount of it."""
+"""Finding every place where a target has mass, by a search with a stopping rule."""
+
+import math
 
 import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import heaviest_first, remaining
-from posteriori_plugins.modes.batched_newton import climb
+from posteriori.toolkit import remaining
+from posteriori_plugins.modes.census import (
+    MATTERS,
+    Census,
+    as_modes,
+    first_climbs,
+    search_effort,
+    still_finding,
+)
+from posteriori_plugins.modes.chords import SHARES, examine
 from posteriori_plugins.modes.degeneracy import check_degenerate
-from posteriori_plugins.modes.funnels import unpooled_modes
-from posteriori_plugins.modes.kinks import at_its_kink
-from posteriori_plugins.modes.moments import match_irregular
-from posteriori_plugins.modes.restarts import propose_starts
-from posteriori_plugins.modes.stalled import restart_stalled
-from posteriori_plugins.optimization.starts import initial_points
+from posteriori_plugins.modes.global_search import GlobalSearch
+from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
+from posteriori_plugins.optimization.starts import prior_draws, scatter
 
-# Modes with less than exp(-25) of the largest mass are forgotten.
-RELEVANT = 25.0
-MOST_MODES = 64
-ROUNDS = 6
+# A round climbs from at least this many of its draws, if they show any irregularity at all.
+FEWEST_CLIMBS, LEAST_IRREGULARITY = 3, 1e-3
+# Below this dimension chords run through each other's ground, so fewer draws see as much.
+CROWDED_DIM = 4
+MOST_ROUNDS, MOST_CLIMBS = 8, 48
+# The density is rugged once this many modes have each been reached only once.
+RUGGED_SINGLETONS = 6
+# The draws round the heaviest mode, for a target without a prior, lie so many of its sds away.
+NEAREST, FARTHEST = 4.0, 60.0
+# They move a log or a logit as if its sd were at most this.
+AROUND_LOG = 0.2
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class MultiStart:
-    """Climb from many starts at once, and look for further modes for as long as some turn up."""
+    """Climb from draws of the prior until the share of it in basins not yet seen is small.
+
+    A draw whose chord to a known mode shows no second basin is counted for that mode, so little is
+    climbed where one mode is evident. The unseen share is Good and Turing's estimate, from the
+    modes that were reached only once. A target without a prior has draws at many scales instead.
+
+    Parameters
+    ----------
+    draws
+        How many a round examines. A basin with a share s of the prior escapes them with a chance of
+        about exp(-s * draws). `search=` multiplies it.
+    unseen, unseen_if_several
+        The estimated share at which it stops: with one mode that matters, and with more. `search=`
+        divides them.
+    global_search
+        Takes over when new modes keep coming, or None to report that as a doubt.
+
+    References
+    ----------
+    Good (1953), Biometrika 40(3), 237-264; Boender and Rinnooy Kan (1987), Mathematical
+    Programming 37(1), 59-80.
+    """
+
+    draws: int = attrs.field(default=192, validator=attrs.validators.ge(1))
+    unseen: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
+    unseen_if_several: float = attrs.field(default=0.002, validator=attrs.validators.gt(0))
+    global_search: GlobalSearch | None = GlobalSearch()
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
-        return _survey(target, rng)
+        census = first_climbs(target, rng)
+        if check_degenerate(target, census.heaviest):
+            return po.Modes([census.heaviest])
+        tally = self._count_basins(census)
+        account = f"{tally.draws:,} draws, about {tally.unseen:.1%} unseen"
+        doubts = []
+        if tally.is_rugged and self.global_search:
+            draws, finished = self.global_search.extend(census)
+            account = f"global search of {tally.draws + draws:,} draws"
+            doubts = [] if finished else [still_finding(len(census.modes))]
+        elif tally.is_rugged or tally.still_finding:
+            doubts = [still_finding(len(census.modes))]
+        return as_modes(census, doubts, account)
+
+    def _count_basins(self, census: Census) -> _Tally:
+        target, tally, effort = census.target, _Tally(), search_effort(census.target)
+        scanned: list[po.LocalMode] = []
+        for _ in range(MOST_ROUNDS):
+            mattering = set(census.within(MATTERS))
+            if target.space.dim <= 2 and not any(census.heaviest is mode for mode in scanned):
+                scanned.append(census.heaviest)
+                _scan(census)
+            goal = (self.unseen if len(mattering) == 1 else self.unseen_if_several) / effort
+            wanted = self.draws * effort * min(1, target.space.dim / CROWDED_DIM)
+            count = int(min(wanted, remaining(target) / (4 * len(SHARES))))
+            if count < 1 or check_degenerate(target, census.heaviest):
+                break
+            _census_round(census, tally, _draws(census, count), goal)
+            tally.still_finding = not mattering >= set(census.within(MATTERS))
+            if tally.is_rugged or (tally.unseen <= goal and not tally.still_finding):
+                break
+        return tally
 
 
-def _survey(target: po.Target, rng: np.random.Generator) -> po.Modes:
-    space = target.space
-    points, values = initial_points(target, rng)
-    first = np.arange(len(points)) % 3 == 0
-    first[3 * int(np.clip(24 // space.dim, 1, 4)) :] = False
-    modes, rugged = climb(target, points[first], values[first], [], wary=False)
-    modes, spare = (
-        [*heaviest_first(_unstalled(target, modes, rng))],
-        np.flatnonzero(~first)[: 24 * rugged : 3],
+@attrs.define
+class _Tally:
+    """Of all draws: how many their chords left in doubt, and where those that were climbed led."""
+
+    draws: int = 0
+    doubtful: int = 0
+    ends: list[int] = attrs.field(factory=list)
+    singletons: int = 0
+    still_finding: bool = False
+
+    @property
+    def unseen(self) -> float:
+        """The chance that one more draw would be in doubt, and would lead to a new mode."""
+        in_doubt = (self.doubtful + 1) / (self.draws + 1)
+        return in_doubt * (self.singletons + 1) / (min(len(self.ends), self.doubtful) + 1)
+
+    @property
+    def is_rugged(self) -> bool:
+        return self.singletons >= RUGGED_SINGLETONS
+
+
+def _census_round(census: Census, tally: _Tally, draws: po.Array, goal: float) -> None:
+    """Examine fresh draws, and climb from as many of the doubtful as the goal asks."""
+    points, values, homes, chords = examine(census.target, census.modes, draws)
+    doubtful = (chords.has_valley | chords.has_kink) & (values > -np.inf)
+    for home, count in enumerate(np.bincount(homes[~doubtful & (values > -np.inf)])):
+        census.hits[home] += int(count > 0 and census.modes[home].is_quadratic)
+    tally.draws, tally.doubtful = tally.draws + len(draws), tally.doubtful + int(doubtful.sum())
+    needed = math.ceil(tally.doubtful / tally.draws * (tally.singletons + 1) / goal) - len(
+        tally.ends
     )
-    probed, diagnostics, effort = None, list[po.Diagnostic](), 1 if len(modes) == 1 else 4
-    for _ in range(ROUNDS):
-        if check_degenerate(target, modes[0]):
-            return po.Modes(modes[:1])
-        if remaining(target) < 3000 * effort + 40 * space.dim and probed:
-            break
-        top, fresh = modes[0], modes[0] is not probed
-        look = propose_starts(target, modes, effort, rng, cast_net=fresh)
-        probed = top
-        affordable = 600 * effort // space.dim**2
-        count, spare = min(3 * effort, affordable), spare[: affordable * (affordable > 3)]
-        # Where a climb costs thousands, only a start that is already high is worth one.
-        count += (
-            not count and look.values[:1].max(initial=-np.inf) > top.log_density - 20 * space.dim
-        )
-        starts = np.concatenate([look.points[:count], points[spare]])
-        heights = np.append(look.values[:count], values[spare])
-        new = climb(target, starts, heights, modes, wary=rugged)[0] if len(starts) else []
-        new, spare = [at_its_kink(target, mode, rng) for mode in new], spare[:0]
-        modes = [*heaviest_first(modes + new)]
-        relevant = [mode for mode in new if mode.log_mass > modes[0].log_mass - RELEVANT]
-        # Even a worthless new mode shows a rugged density, which earns one harder look.
-        if not (relevant or (new and effort == 1)) or len(modes) > MOST_MODES:
-            break
-        effort = min(4 * effort, 8)
-    if check_degenerate(target, modes[0]):
-        return po.Modes(modes[:1])
-    endpoints = modes
-    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - RELEVANT]
-    if len(modes) > MOST_MODES and all(mode.is_quadratic for mode in modes):
-        diagnostics.append(_too_many_modes())
-    return po.Modes(match_irregular(target, modes[:MOST_MODES], rng), diagnostics, endpoints)
-
-
-def _unstalled(
-    target: po.Target, modes: list[po.LocalMode], rng: np.random.Generator
-) -> list[po.LocalMode]:
-    modes = [at_its_kink(target, mode, rng) for mode in modes]
-    for _ in range(ROUNDS):
-        if not (higher := restart_stalled(target, max(modes, key=lambda mode: mode.log_density))):
-            break
-        higher = [at_its_kink(target, mode, rng) for mode in higher]
-        modes = higher + [mode for mode in modes if mode.is_quadratic]
-    for _ in range(ROUNDS):
-        if not (heavier := unpooled_modes(target, heaviest_first(modes)[0])):
-            break
-        modes = heavier + [mode for mode in modes if mode.is_quadratic]
-    return modes
-
-
-def _too_many_modes() -> po.Diagnostic:
-    return po.Diagnostic(
-        f"The posterior has more than {MOST_MODES} separate modes, so some are probably missing.",
-        "Remove symmetries, for instance with po.ordered, or narrow the priors.",
-        code="many_modes",
-        lasting=True,
+    # The doubtful go in the order drawn, as the estimate assumes, and then the most irregular.
+    odd = np.flatnonzero(
+        ~doubtful & (chords.irregularity > LEAST_IRREGULARITY) & (values > -np.inf)
     )
+    odd = odd[np.argsort(-chords.irregularity[odd])[:FEWEST_CLIMBS]]
+    rows = np.append(np.flatnonzero(doubtful)[: np.clip(needed, FEWEST_CLIMBS, MOST_CLIMBS)], odd)
+    if len(rows := rows[: census.affordable]):
+        ends = census.climb_from(points[rows], values[rows], homes[rows])
+        tally.ends += ends[doubtful[rows]].tolist()
+    tally.singletons = sum(census.hits[end] == 1 for end in set(tally.ends))
+
+
+def _draws(census: Census, count: int) -> po.Array:
+    """From the prior or, without one, across the supports and round the heaviest mode."""
+    target, rng, space = census.target, census.rng, census.target.space
+    if getattr(target, "from_unit_cube", None):
+        return prior_draws(target, count, rng)
+    gaussian, near = census.heaviest.gaussian, count // 3
+    distances = NEAREST * (FARTHEST / NEAREST) ** rng.random((near, 1)) * min(1, 2 / space.dim**0.5)
+    sds = np.minimum(gaussian.sds, np.where(space.linear, np.inf, AROUND_LOG))
+    around = gaussian.mean + distances * sds * rng.standard_normal((near, space.dim))
+    return rng.permutation(np.concatenate([scatter(target, count - near, rng), around]))
+
+
+def _scan(census: Census) -> None:
+    target = census.target
+    if remaining(target) > 4 * SCAN_COST[target.space.dim]:
+        points, values = scan_round(target, census.modes, census.heaviest)
+        if count := min(len(points), 4 * FEWEST_CLIMBS, census.affordable):
+            census.climb_from(points[:count], values[:count])

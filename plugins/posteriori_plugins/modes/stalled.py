@@ -31,7 +31,7 @@ def restart_stalled(target: po.Target, mode: po.LocalMode) -> list[po.LocalMode]
     )
     if value < mode.log_density + needed:
         return []
-    found = climb(target, point[None], np.array([value]), [], wary=True)[0]
+    found = climb(target, point[None], np.array([value])).modes
     if not mode.neck and (linear.all() or is_endless(mode.gaussian.root)):
         return found
     return [new for new in found if new.log_mass > mode.log_mass]

@@ -25,6 +25,13 @@ def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
     return np.asarray(points)
 
 
+def prior_draws(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
+    """Draws from the prior or, without one, `scatter`."""
+    if not (from_prior := getattr(target, "from_unit_cube", None)):
+        return scatter(target, n, rng)
+    return np.asarray(from_prior(np.maximum(rng.random((n, target.space.dim)), 2.0**-54)))
+
+
 def _search(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
     """Points over twenty orders of magnitude, most of them positive, for a hidden support."""
     shape = (n, target.space.dim)
