@@ -1,10 +1,23 @@
 """Subtly wrong methods. Each is a sound one with one fault, filed under the check to catch it."""
 
+import copy
 import random
 
 import attrs
 import numpy as np
-from sound_methods import Envelope, HeavyLaplace, Metropolis, Plain, Student, Trapezoid, laplace
+from sound_methods import (
+    Envelope,
+    FromThePrior,
+    GradientNewton,
+    HeavyLaplace,
+    HeavyTails,
+    Metropolis,
+    OppositeStarts,
+    Plain,
+    Student,
+    Trapezoid,
+    laplace,
+)
 
 import posteriori as po
 
@@ -73,6 +86,21 @@ class NarrowRule(Trapezoid):
                 return target.log_density(points) - np.where(inside, 0, 50)
 
         return super().integrate(Cut(), rng=rng, stop=stop)
+
+
+@caught_by("near_the_truth")
+class PriorCountedTwice(FromThePrior):
+    def weigh(self, target, proposal, points):
+        return target.log_density(points)
+
+
+@caught_by("near_the_truth")
+class DropsAnyPrior(Plain):
+    """It is right on a target that has none."""
+
+    def weigh(self, target, proposal, points):
+        log_prior = target.log_prior(points) if target.log_prior else 0
+        return super().weigh(target, proposal, points) - log_prior
 
 
 @caught_by("right_evidence")
@@ -275,6 +303,12 @@ class EarlySuccess(Wrapped):
         return point, target.log_density(point[None])[0]
 
 
+@caught_by("finds_the_mode")
+class BiasedGradient(GradientNewton):
+    def gradient(self, target, points):
+        return target.gradient(points) + 0.1
+
+
 @caught_by("reports_its_height")
 class NegatedHeight(Wrapped):
     def finish(self, target, mode):
@@ -396,3 +430,98 @@ class FrozenDistribution(Altered):
                 return super().sample(n, np.random.default_rng(0))
 
         return Frozen(fitted.mean, fitted.root, 30)
+
+
+@caught_by("finds_both_modes")
+class OneStart(OppositeStarts):
+    def starts(self, dim, rng):
+        return super().starts(dim, rng)[:1]
+
+
+@caught_by("reproduces_from_seed")
+class UnseededStarts(OppositeStarts):
+    def starts(self, dim, rng):
+        return super().starts(dim, np.random.default_rng())
+
+
+@caught_by("counts_evaluations")
+class UncountedCurvature(OppositeStarts):
+    def describe(self, target, point):
+        return super().describe(target.target, point)
+
+
+@caught_by("gives_answers")
+class ListOfModes(OppositeStarts):
+    def find_modes(self, target, *, rng):
+        return list(super().find_modes(target, rng=rng))
+
+
+@caught_by("reports_its_heights")
+class HeightWithoutJacobian(OppositeStarts):
+    def describe(self, target, point):
+        mode = super().describe(target, point)
+        jacobian = target.space.log_jacobian(point[None])[0]
+        return copy.replace(mode, log_density=mode.log_density - jacobian)
+
+
+@caught_by("covers_each_mode")
+class CovarianceAsRoot(OppositeStarts):
+    def describe(self, target, point):
+        mode = super().describe(target, point)
+        return copy.replace(mode, gaussian=po.Gaussian(point, mode.gaussian.covariance))
+
+
+@caught_by("covers_each_mode")
+class BesideTheMode(OppositeStarts):
+    def describe(self, target, point):
+        return super().describe(target, point + super().describe(target, point).gaussian.root[:, 0])
+
+
+@caught_by("gives_answers")
+class ReturnsNoState(HeavyTails):
+    def run(self, target, state, *, rng, stop):
+        return super().run(target, state, rng=rng, stop=stop).proposal
+
+
+@caught_by("gives_answers")
+class AlwaysSkipped:
+    def run(self, target, state, *, rng, stop):
+        raise po.UnsupportedTarget("Not this one.")
+
+
+@caught_by("leaves_state_alone")
+class WidensInPlace(HeavyTails):
+    def run(self, target, state, *, rng, stop):
+        state.modes[0].gaussian.root[:] *= 1.1
+        return super().run(target, state, rng=rng, stop=stop)
+
+
+@caught_by("keeps_earlier_findings")
+class StartsAfresh(HeavyTails):
+    def run(self, target, state, *, rng, stop):
+        return super().run(target, po.State(modes=state.modes), rng=rng, stop=stop)
+
+
+@caught_by("keeps_earlier_findings")
+class ClearsDiagnostics(HeavyTails):
+    def run(self, target, state, *, rng, stop):
+        return super().run(target, copy.replace(state, diagnostics=()), rng=rng, stop=stop)
+
+
+@caught_by("keeps_the_budget")
+class StageIgnoresBudget:
+    def run(self, target, state, *, rng, stop):
+        return state.with_posterior(IgnoredBudget().integrate(target, rng=rng, stop=stop), stop)
+
+
+@caught_by("keeps_the_answer_right")
+class MisstatedProposal(HeavyTails):
+    """Its proposal's draws are wider than its density says."""
+
+    def run(self, target, state, *, rng, stop):
+        class Wider(Student):
+            def sample(self, n, rng):
+                return self.mean + 1.2 * (super().sample(n, rng) - self.mean)
+
+        normal = state.modes[0].gaussian
+        return copy.replace(state, proposal=Wider(normal.mean, normal.root))

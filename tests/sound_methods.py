@@ -1,5 +1,8 @@
 """Plain, sound methods, as a stranger might write them. The flawed ones each change one step."""
 
+import copy
+from types import SimpleNamespace
+
 import attrs
 import numpy as np
 from scipy import optimize, special
@@ -171,6 +174,73 @@ class HeavyLaplace:
         return po.Approximation(distribution=Student(fitted.mean, fitted.root, 4))
 
 
+class FromThePrior(Plain):
+    """Importance sampling from the prior, whose weights are the likelihood."""
+
+    def proposal(self, target, rng):
+        if target.from_unit_cube is None:
+            raise po.UnsupportedTarget("It needs a prior.")
+        if target.space.dim > 2:
+            raise po.UnsupportedTarget("Two dimensions at most.")
+        return SimpleNamespace(
+            sample=lambda n, rng: target.from_unit_cube(rng.random((n, target.space.dim))),
+            log_density=target.log_prior,
+        )
+
+
+class GradientNewton:
+    """BFGS, polished by Newton steps on the exact gradient."""
+
+    def gradient(self, target, points):
+        return target.gradient(points)
+
+    def maximize(self, target, *, rng, start=None):
+        if target.gradient is None:
+            raise po.UnsupportedTarget("It needs a gradient.")
+        point = po.resolve("bfgs", "optimizer").maximize(target, rng=rng, start=start).point
+        covariance = po.LocalMode.at(target, point).gaussian.covariance
+        for _ in range(3):
+            point = point + covariance @ self.gradient(target, point[None])[0]
+        return po.Mode(point=point, log_density=target.log_density(point[None])[0], converged=True)
+
+
+class NeedsGradient(Plain):
+    """Its proposal is centred by a Newton step."""
+
+    def proposal(self, target, rng):
+        if target.gradient is None:
+            raise po.UnsupportedTarget("It needs a gradient.")
+        fitted = laplace(target, rng)
+        step = fitted.covariance @ target.gradient(fitted.mean[None])[0]
+        return Student(fitted.mean + step, fitted.root)
+
+
+class OppositeStarts:
+    """Newton's method from a random start and from its negative."""
+
+    def starts(self, dim, rng):
+        return np.outer([1, -1], rng.uniform(2, 3, dim))
+
+    def describe(self, target, point):
+        return po.LocalMode.at(target, point)
+
+    def find_modes(self, target, *, rng):
+        modes, newton = [], po.resolve("newton", "optimizer")
+        for start in self.starts(target.space.dim, rng):
+            point = newton.maximize(target, rng=rng, start=start).point
+            if all(mode.gaussian.distances(point) > 1 for mode in modes):
+                modes.append(self.describe(target, point))
+        return po.Modes(modes)
+
+
+class HeavyTails:
+    """A stage whose proposal is a t distribution at the heaviest mode."""
+
+    def run(self, target, state, *, rng, stop):
+        normal = state.modes[0].gaussian
+        return copy.replace(state, proposal=Student(normal.mean, normal.root))
+
+
 SOUND = (
     Plain,
     LightTailed,
@@ -180,4 +250,9 @@ SOUND = (
     Envelope,
     Simplex,
     HeavyLaplace,
+    FromThePrior,
+    NeedsGradient,
+    GradientNewton,
+    OppositeStarts,
+    HeavyTails,
 )

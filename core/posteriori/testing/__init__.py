@@ -6,8 +6,10 @@ from posteriori.testing._checks import (
     assert_near_truth,
     check_approximator,
     check_integrator,
+    check_mode_finder,
     check_optimizer,
     check_sampler,
+    check_stage,
     checks,
     parametrize_with_checks,
 )
@@ -22,6 +24,7 @@ from posteriori.testing._families import (
 )
 from posteriori.testing._optimizers import Spiked
 from posteriori.testing._strategies import conjugate_targets, random_case
+from posteriori.testing._two_modes import TwoModes
 
 __all__ = [
     "FAMILIES",
@@ -34,11 +37,14 @@ __all__ = [
     "Normal",
     "NormalInverseGamma",
     "Spiked",
+    "TwoModes",
     "assert_near_truth",
     "check_approximator",
     "check_integrator",
+    "check_mode_finder",
     "check_optimizer",
     "check_sampler",
+    "check_stage",
     "checks",
     "conjugate_targets",
     "parametrize_with_checks",

@@ -18,7 +18,7 @@ SURE = 6.5
 WIDTH_LEEWAY = 2.5
 
 
-def _cloud(points: Array, run: Run, what: str) -> Array:
+def _finite_draws(points: Array, run: Run, what: str) -> Array:
     """The finite rows of a batch of draws. Others stand for natural values outside the support."""
     points, shape = np.asarray(points), (DRAWS, run.case.space.dim)
     if points.shape != shape or np.isfinite(points).all(1).mean() < 0.5:
@@ -30,7 +30,7 @@ def _cloud(points: Array, run: Run, what: str) -> Array:
 @shared
 def _draws(trial: Trial, run: Run) -> Array:
     points = run.result.distribution.sample(DRAWS, trial.generator(6, run.seed))
-    return _cloud(points, run, "distribution.sample")
+    return _finite_draws(points, run, "distribution.sample")
 
 
 def _moment_match(points: Array) -> Gaussian:
@@ -42,10 +42,10 @@ def matches_the_posterior(trial: Trial) -> None:
     for run in trial.trusted(RUNS, WORK):
         case, found = run.case, _draws(trial, run)
         exact = case.space.unconstrain(case.sample(DRAWS, trial.generator(7, run.seed)))
-        frame = _moment_match(exact)
+        fitted = _moment_match(exact)
         # Heavy tails must not pick the directions, so they are clipped.
-        spread = np.atleast_2d(np.cov(np.clip(frame.whiten(found), -5, 5).T))
-        principal = np.linalg.inv(frame.root).T @ np.linalg.eigh(spread)[1]
+        spread = np.atleast_2d(np.cov(np.clip(fitted.whiten(found), -5, 5).T))
+        principal = np.linalg.inv(fitted.root).T @ np.linalg.eigh(spread)[1]
         directions = np.hstack([np.eye(case.space.dim), principal])
         names = [*case.space.labels, *["a combination of parameters"] * case.space.dim]
         for name, direction in zip(names, directions.T, strict=True):
@@ -94,7 +94,7 @@ def _bridge(trial: Trial, run: Run, what: str, drawn: Array) -> None:
     fitted = _moment_match(np.clip(pilot, *np.quantile(pilot, [0.02, 0.98], axis=0)))
     reference = Gaussian(fitted.mean, 1.15 * fitted.root)
     sides = []
-    for points, sign in (_cloud(drawn, run, what), 1), (reference.sample(DRAWS, rng), -1):
+    for points, sign in (_finite_draws(drawn, run, what), 1), (reference.sample(DRAWS, rng), -1):
         claimed = np.asarray(run.result.distribution.log_density(points))
         if claimed.shape != (len(points),):
             expected, actual = f"shape {(len(points),)}", f"shape {claimed.shape}"

@@ -2,17 +2,25 @@
 
 import abc
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy import stats
 
+from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Values
-from posteriori._model.model import Model, from_log_density
+from posteriori._model.model import Model, Start, from_likelihood, from_log_density
 from posteriori._space.space import Space
-from posteriori._space.supports import Support
+from posteriori._space.supports import Interval, Simplex, Support
+lazy from posteriori._priors.constructors import truncated
+lazy from posteriori._priors.joint import Priors
+lazy from posteriori._priors.univariate import ends_of
+
+# The prior on offer is wider than the posterior and has heavier tails, so it is a fair proposal.
+PRIOR_DF, PRIOR_SDS = 4, 3
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -26,9 +34,17 @@ class Case(abc.ABC):
     ----------
     constant
         The log density at the MAP.
+    offers
+        What the target has besides its density: "gradient", "prior" or both. The answers are the
+        same either way.
     """
 
     constant: float = 0.0
+    offers: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+
+    def __attrs_post_init__(self) -> None:
+        for name in set(self.offers) - set(self.can_offer):
+            raise TargetError(f"This case can offer {self.can_offer}, and not {name!r}.")
 
     @property
     @abc.abstractmethod
@@ -38,6 +54,10 @@ class Case(abc.ABC):
     @abc.abstractmethod
     def log_kernel(self, rows: Array) -> Array:
         """The log density of each row, up to a constant."""
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        """The gradient of `log_kernel`, in the shape of `rows`. A subclass may leave it out."""
+        raise NotImplementedError
 
     @property
     @abc.abstractmethod
@@ -89,7 +109,61 @@ class Case(abc.ABC):
     @functools.cached_property
     def target(self) -> Model:
         """The vectorised target."""
-        return from_log_density(self.log_density, self.supports, vectorized=True)
+        return self.make_target()
+
+    def make_target(
+        self, start: Start = None, count: Callable[[int], None] = lambda _: None
+    ) -> Model:
+        """A new target, which tells `count` the size of each batch that it evaluates."""
+
+        def log_density(**values: Array) -> Array:
+            count(len(found := self.log_density(**values)))
+            return found
+
+        def gradient(**values: Array) -> Array:
+            count(len(rows := self.rows(values)))
+            return self.kernel_gradient(rows)
+
+        offered = gradient if "gradient" in self.offers else None
+        whole = from_log_density(
+            log_density, self.supports, vectorized=True, gradient=offered, start=start
+        )
+        if "prior" not in self.offers:
+            return whole
+        joint = Priors(self._priors)
+
+        def log_likelihood(**values: Array) -> Array:
+            return np.asarray(log_density(**values) - joint.log_density(values))
+
+        split = from_likelihood(log_likelihood, self._priors, vectorized=True, start=start)
+        split.gradient = whole.gradient  # The two have one density.
+        return split
+
+    @functools.cached_property
+    def _priors(self) -> dict[str, Any]:
+        """Flat on a simplex, and otherwise Student's t, one sd off centre and cut at the bounds."""
+        priors: dict[str, Any] = {}
+        for name, support in self.supports.items():
+            if isinstance(support, Interval):
+                sd = self.sd(name)
+                wide = stats.t(PRIOR_DF, self.mean(name) + sd, PRIOR_SDS * sd)
+                priors[name] = truncated(wide, *ends_of(support))
+            else:
+                priors[name] = stats.dirichlet(np.ones(support.shape))
+        return priors
+
+    @property
+    def can_offer(self) -> tuple[str, ...]:
+        """All that `offers` may hold."""
+        possible = {
+            "gradient": type(self).kernel_gradient is not Case.kernel_gradient,
+            "prior": all(type(kind) in (Interval, Simplex) for kind in self.supports.values()),
+        }
+        return tuple(name for name in possible if possible[name])
+
+    def offering(self, *offers: str) -> Case:
+        """The same posterior, from a target that has a "gradient", a "prior" or both."""
+        return attrs.evolve(self, offers=offers)
 
     @functools.cached_property
     def _top(self) -> float:

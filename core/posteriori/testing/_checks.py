@@ -5,17 +5,33 @@ from typing import Any
 
 import attrs
 import numpy as np
+lazy import pytest
 
-from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.errors import TargetError
 from posteriori._base.types import Seed
 from posteriori._base.validation import check_positive, suggestion
-from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
+from posteriori._methods.protocols import (
+    Approximator,
+    Integrator,
+    ModeFinder,
+    Optimizer,
+    Sampler,
+    Stage,
+)
 from posteriori._methods.registry import KINDS, WrongKind, instance, kinds_of, resolve
+from posteriori._methods.stages import as_stage
 from posteriori._results.posterior import Posterior
-from posteriori.testing import _approximators, _integrators, _optimizers, _samplers
+from posteriori.testing import (
+    _approximators,
+    _integrators,
+    _mode_finders,
+    _optimizers,
+    _samplers,
+    _stages,
+)
 from posteriori.testing._cases import Case
 from posteriori.testing._scores import score
-from posteriori.testing._trials import Broken, Trial
+from posteriori.testing._trials import Broken, Trial, as_code
 
 Property = Callable[[Trial], None]
 PROPERTIES: dict[str, tuple[Property, ...]] = {
@@ -23,8 +39,14 @@ PROPERTIES: dict[str, tuple[Property, ...]] = {
     "optimizer": _optimizers.CHECKS,
     "approximator": _approximators.CHECKS,
     "sampler": _samplers.CHECKS,
+    "mode_finder": _mode_finders.CHECKS,
+    "stage": _stages.CHECKS,
 }
-DEFAULT_TOL = {"integrator": 0.01, "optimizer": 0.005, "approximator": 0.1, "sampler": 0.01}
+DEFAULT_TOL = dict.fromkeys(KINDS, 0.01) | {
+    "optimizer": 0.005,
+    "approximator": 0.1,
+    "mode_finder": 0.5,
+}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -72,14 +94,12 @@ class Check:
 
     def _report(self, broken: Broken) -> str:
         run = broken.run
-        options = "".join(f", {k}={v!r}" for k, v in run.options.items() if k != "progress")
-        call = f"{KINDS[self.kind].entrance}(case.target, method=method, rng={run.seed}{options})"
         return (
             f"{self._title}\n{broken.what}\n"
             f"  target:    case = {run.case!r}\n"
             f"  expected:  {broken.expected}\n"
             f"  actual:    {broken.actual}\n"
-            f"  reproduce: {call}\n"
+            f"  reproduce: {as_code(self.kind, run)}\n"
             f"  rerun:     {self._rerun}"
         )
 
@@ -107,9 +127,11 @@ def checks(
     ----------
     method
         An instance, a class or a registered name.
+    kind
+        Such as "integrator". A method of another kind is checked as a "stage" only on request.
     tol
-        For an integrator, the usual `tol` of its runs; a looser one makes a slow method's check
-        quicker, and blinder. For an optimizer or approximator, the miss allowed, in posterior sds.
+        For an integrator or a stage, the usual `tol` of its runs; a looser one makes a slow
+        method's check quicker, and blinder. For other kinds, the miss allowed, in posterior sds.
     rng
         Chooses the cases and seeds. It is fixed by default, so that a check never flickers.
     effort
@@ -130,15 +152,14 @@ def checks(
     method = instance(method)
     seed = int(rng if isinstance(rng, int) else np.random.default_rng(rng).integers(2**31))
     found = []
-    for each in (
-        [kind] if kind else [k for k in kinds_of(method) if k in PROPERTIES] or ["integrator"]
-    ):
+    for each in [kind] if kind else kinds_of(method) or ["integrator"]:
         own_tol, options = tol or DEFAULT_TOL[each], dict[str, Any]()
-        if each == "integrator":
+        if each in ("integrator", "stage"):
             options = _integrators.routine_options(own_tol)
         elif each == "sampler":
             options = _samplers.ROUTINE_OPTIONS
-        trial = Trial(resolve(method, each), each, own_tol, seed, effort, given, options)
+        tested = as_stage(method) if each == "stage" else resolve(method, each)
+        trial = Trial(tested, each, own_tol, seed, effort, given, options)
         found += [Check(trial, function, subject) for function in PROPERTIES[each]]
     known = dict.fromkeys(check.name for check in found)
     wanted = list(known if only is None else [only] if isinstance(only, str) else only)
@@ -196,6 +217,24 @@ def check_sampler(method: Sampler | type | str, **options: Any) -> None:
     _run_all(method, "sampler", options)
 
 
+def check_mode_finder(method: ModeFinder | type | str, **options: Any) -> None:
+    """Raise AssertionError unless a mode finder covers the mass, with one mode and with two.
+
+    The options are those of `checks`.
+    """
+    __tracebackhide__ = True
+    _run_all(method, "mode_finder", options)
+
+
+def check_stage(method: Stage | type | str, **options: Any) -> None:
+    """Raise AssertionError unless a stage builds on its state, and leaves a pipeline right.
+
+    The options are those of `checks`.
+    """
+    __tracebackhide__ = True
+    _run_all(method, "stage", options)
+
+
 def parametrize_with_checks(methods: Iterable[Any], **options: Any) -> Any:
     """A pytest decorator that gives a test each `check` of each method, to be called.
 
@@ -203,7 +242,7 @@ def parametrize_with_checks(methods: Iterable[Any], **options: Any) -> Any:
     """
     listed = [methods] if isinstance(methods, str) or kinds_of(methods) else methods
     found = [check for method in listed for check in checks(method, **options)]
-    return import_extra("pytest", "test").mark.parametrize("check", found, ids=repr)
+    return pytest.mark.parametrize("check", found, ids=repr)
 
 
 def assert_near_truth(case: Case, posterior: Posterior, *, errors: float = 6.0) -> None:

@@ -21,11 +21,13 @@ def fingerprint(trial: Trial, run: Run) -> Array:
     result, parts = run.result, list[Any]()
     if result is None:
         return np.empty(0)
-    if trial.kind == "integrator":
+    if trial.kind in ("integrator", "stage"):
         parts = [result.mean(name).value for name in run.case.supports]
         parts += [result.log_evidence.value] if result.log_evidence else []
     elif trial.kind == "optimizer":
         parts = [result.point]
+    elif trial.kind == "mode_finder":
+        parts = [part for mode in result for part in (mode.point, mode.gaussian.root)]
     elif trial.kind == "approximator":
         parts = [result.distribution.sample(4, np.random.default_rng(0)), result.log_evidence or 0]
     else:
@@ -67,12 +69,12 @@ def reproduces_from_seed(trial: Trial) -> None:
 def counts_evaluations(trial: Trial) -> None:
     """Every evaluation goes through the target that it was given, and so counts to the budget."""
     for run in trial.trusted(trial.round):
-        if run.evaluations > getattr(run.result, "evaluations", run.evaluations):
+        if run.uncounted > 0:
             fail(
                 "It reached the density behind the budget's back.",
                 run,
-                expected=f"the {run.result.evaluations:,} evaluations that were reported",
-                actual=f"{run.evaluations:,}",
+                expected=f"the {run.spent:,} evaluations that were counted",
+                actual=f"{run.spent + run.uncounted:,}",
             )
 
 

@@ -21,7 +21,7 @@ PRIOR_SHAPE = 8.0
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class _Shares(Case):
+class _Dirichlet(Case):
     """A Dirichlet posterior. A row holds every share, or only the first of two."""
 
     @property
@@ -70,7 +70,7 @@ class _Shares(Case):
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class BetaBinomial(_Shares):
+class BetaBinomial(_Dirichlet):
     """A success probability `theta` with a Beta(2, 2) prior."""
 
     successes: int
@@ -88,9 +88,13 @@ class BetaBinomial(_Shares):
         (a, b), theta = self.alpha, rows[:, 0]
         return np.asarray((a - 1) * np.log(theta) + (b - 1) * np.log1p(-theta))
 
+    def kernel_gradient(self, rows: Array) -> Array:
+        a, b = self.alpha
+        return np.asarray((a - 1) / rows - (b - 1) / (1 - rows))
+
 
 @attrs.frozen(slots=False, kw_only=True)
-class DirichletMultinomial(_Shares):
+class DirichletMultinomial(_Dirichlet):
     """Category probabilities `shares` with a Dirichlet(2, ..., 2) prior."""
 
     counts: tuple[int, ...]
@@ -105,6 +109,9 @@ class DirichletMultinomial(_Shares):
 
     def log_kernel(self, rows: Array) -> Array:
         return np.asarray(np.log(rows) @ (self.alpha - 1))
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        return np.asarray((self.alpha - 1) / rows)
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -125,6 +132,9 @@ class GammaPoisson(Case):
     def log_kernel(self, rows: Array) -> Array:
         expected = self.exposure * rows[:, 0]
         return np.asarray((self._shape - 1) * np.log(expected) - expected)
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        return np.asarray((self._shape - 1) / rows - self.exposure)
 
     @property
     def log_normalizer(self) -> float:
@@ -159,7 +169,7 @@ class GammaPoisson(Case):
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class _Bell(Case):
+class _Normal(Case):
     """A normal posterior."""
 
     @property
@@ -169,6 +179,9 @@ class _Bell(Case):
     def log_kernel(self, rows: Array) -> Array:
         whitened = (rows - self.gaussian.mean) @ self._whitening
         return np.asarray(-0.5 * np.einsum("ij,ij->i", whitened, whitened))
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        return np.asarray((self.gaussian.mean - rows) @ self._whitening @ self._whitening.T)
 
     @functools.cached_property
     def _whitening(self) -> Array:
@@ -207,7 +220,7 @@ class _Bell(Case):
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class Normal(_Bell):
+class Normal(_Normal):
     """The mean `mu` of `n` observations of known `sigma`, with the prior Normal(0, n sigma²)."""
 
     n: int
@@ -226,7 +239,7 @@ class Normal(_Bell):
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class LinearRegression(_Bell):
+class LinearRegression(_Normal):
     """Coefficients `beta` of `n` observations of known `sigma`, with Zellner's g-prior, g = n.
 
     `fitted` are the least-squares coefficients. Predictors i and j have the correlation
@@ -284,6 +297,11 @@ class NormalInverseGamma(Case):
         t, relative = (rows[:, 0] - self.average) / self._width, rows[:, 1] / self.spread**2
         squares = self._shape + t**2 / 2
         return np.asarray(-(self._shape + 1.5) * np.log(relative) - squares / relative)
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        t, relative = (rows[:, 0] - self.average) / self._width, rows[:, 1] / self.spread**2
+        by_log_variance = (self._shape + t**2 / 2) / relative - (self._shape + 1.5)
+        return np.column_stack([-t / (self._width * relative), by_log_variance / rows[:, 1]])
 
     @property
     def log_normalizer(self) -> float:

@@ -124,16 +124,22 @@ def _tight(trial: Trial) -> list[Run]:
     return runs
 
 
-def _hunt_bias(trial: Trial, kinds: Iterable[str], odd: float, suspects: int) -> None:
-    """Follow up the worst misses beyond `odd` errors, among the routine and the tight runs."""
-    for batch in (_routine, _tight):
+def hunt_bias(
+    trial: Trial,
+    kinds: Iterable[str],
+    odd: float,
+    suspects: int,
+    batches: Iterable[Callable[[Trial], list[Run]]] = (_routine, _tight),
+) -> None:
+    """Follow up the worst misses beyond `odd` errors, in each batch of runs."""
+    for batch in batches:
         worst = []
         for run in batch(trial):
             scores = [item for item in _scores(trial, run).values() if item.kind in kinds]
             worst += [(max(scores, key=lambda item: abs(item.z)), run)] if scores else []
         worst.sort(key=lambda pair: -abs(pair[0].z))
         # Among gross misses, the simplest target makes the best report.
-        gross = [pair for pair in worst if abs(pair[0].z) > 8]
+        gross = [pair for pair in worst if abs(pair[0].z) > WILD]
         simplest = sorted(gross, key=lambda pair: (abs(pair[1].case.constant), pair[1].work))[:1]
         for suspect, run in dict.fromkeys([*simplest, *worst[:suspects]]):
             costly = run.work > trial.effort * TIGHT_WORK / 8
@@ -144,12 +150,12 @@ def _hunt_bias(trial: Trial, kinds: Iterable[str], odd: float, suspects: int) ->
 
 def near_the_truth(trial: Trial) -> None:
     """Means, sds, quantiles, probabilities and covariances are right, within their errors."""
-    _hunt_bias(trial, KINDS[:-1], odd=3.0, suspects=3)
+    hunt_bias(trial, KINDS[:-1], odd=3.0, suspects=3)
 
 
 def right_evidence(trial: Trial) -> None:
     """The log evidence, if it reports one, is right within its error."""
-    _hunt_bias(trial, ["evidence"], odd=2.3, suspects=2)
+    hunt_bias(trial, ["evidence"], odd=2.3, suspects=2)
 
 
 Group = list[tuple[Run, list[Score]]]

@@ -15,6 +15,7 @@ RUNS, WORK = 54, 1e7
 # On odd scales and constants plain differences lose digits, so there the miss may be this many
 # times larger. At the default `tol` that is 0.01 of log density.
 LEEWAY = 30
+SPIKE_HEIGHT, SPIKE_SD = 5, 0.5
 
 
 @shared
@@ -68,13 +69,18 @@ def reports_its_height(trial: Trial) -> None:
 
 @attrs.frozen(slots=False, kw_only=True)
 class Spiked(Normal):
-    """A normal target with a higher peak far away, too narrow for any search to come across."""
+    """A normal target with a higher mode far away, too narrow for any search to come across."""
 
     where: float = 731.9
 
     def log_kernel(self, rows: Array) -> Array:
-        spike = 5 - 0.5 * ((rows[:, 0] - self.where) / 0.5) ** 2
+        spike = SPIKE_HEIGHT - 0.5 * ((rows[:, 0] - self.where) / SPIKE_SD) ** 2
         return np.asarray(np.logaddexp(super().log_kernel(rows), spike))
+
+    def kernel_gradient(self, rows: Array) -> Array:
+        share = np.exp(super().log_kernel(rows) - self.log_kernel(rows))[:, None]
+        of_spike = (self.where - rows) / SPIKE_SD**2
+        return np.asarray(share * super().kernel_gradient(rows) + (1 - share) * of_spike)
 
 
 def climbs_from_its_start(trial: Trial) -> None:

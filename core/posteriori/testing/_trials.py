@@ -14,14 +14,20 @@ import numpy as np
 
 from posteriori import _api
 from posteriori._base.errors import BudgetExhausted, ConvergenceWarning, UnsupportedTarget
-from posteriori._base.types import Array
-from posteriori._methods.registry import KINDS
-from posteriori._model.model import from_log_density
+from posteriori._evaluation.monitored import MonitoredTarget
+from posteriori._evaluation.views import remaining
+from posteriori._methods.registry import KINDS, resolve
+from posteriori._model.protocols import Target
+from posteriori._results.modes import Modes
+from posteriori._results.state import State
 from posteriori.testing._cases import Case
 from posteriori.testing._families import FAMILIES
 from posteriori.testing._strategies import LARGEST_CONSTANT, random_case
 
-DIFFICULTIES = (0.0, 0.5, 1.0)
+# The middle third of the cases offer a gradient and a prior, for methods that use one if they can.
+EASY, MIDDLE, HARD = DIFFICULTIES = (0.0, 0.5, 1.0)
+# The stages between which one is tested. It gets modes and a proposal, and need give no answer.
+EARLIER, LATER = ("multi_start", "transport"), "importance"
 # Work is counted, never timed, so that a check's result depends on its seed alone. The unit is one
 # coordinate of one point; a call of the density, and a run, have these overheads.
 CALL_WORK, RUN_WORK = 400, 20_000
@@ -38,9 +44,13 @@ class Run:
     doubt
         Why there is no result, or the warning that came with it.
     evaluations
-        Points that reached the case's own function.
+        Points that reached the case's own functions, from the method's call onwards.
+    spent, uncounted
+        The method's own evaluations that counted to the budget, and those that did not.
     changed
         The global state and inputs that were different afterwards.
+    state
+        What a stage was given.
     """
 
     case: Case
@@ -52,7 +62,10 @@ class Run:
     exhausted: bool = False
     evaluations: int = 0
     calls: int = 0
+    spent: int = 0
+    uncounted: int = 0
     changed: tuple[str, ...] = ()
+    state: Any = None
 
     @property
     def work(self) -> int:
@@ -84,7 +97,8 @@ def _global_state() -> dict[str, Any]:
     }
 
 
-def _input_state(target: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _input_state(target: Any, state: State | None, given: dict[str, Any]) -> dict[str, Any]:
+    modes = state.modes if state and state.modes else ()
     space, stop = target.space, given.get("stop")
     probe = np.full((1, len(space.labels)), 0.3)
     own = {k: v for k, v in vars(target).items() if not hasattr(type(target), k) or callable(v)}
@@ -94,12 +108,13 @@ def _input_state(target: Any, given: dict[str, Any]) -> dict[str, Any]:
         "the target's start": np.asarray(getattr(target, "start", None)).tolist(),
         "the target's space": (space.dim, repr(space), space.natural(probe).tolist()),
         "the start that it was given": np.asarray(given.get("start")).tolist(),
+        "the state's modes": [(m.point.tolist(), m.gaussian.root.tolist()) for m in modes],
         "the stop rule": stop and (stop.tol, stop.budget),
     }
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[list[warnings.WarningMessage]]:
+def isolated() -> Iterator[list[warnings.WarningMessage]]:
     """Record warnings, and afterwards undo what a method did to the usual global settings."""
     legacy, python = np.random.get_state(), random.getstate()  # noqa: NPY002
     try:
@@ -112,27 +127,65 @@ def _isolated() -> Iterator[list[warnings.WarningMessage]]:
 
 
 class _Watched:
-    """Stands between the core and a method, and between the core and a case's density."""
+    """Stands between the core and a method, and counts what reaches a case's own functions."""
 
-    def __init__(self, method: Any, verb: str, case: Case, closely: bool) -> None:
-        self.case, self.closely, self.call = case, closely, getattr(method, verb)
+    def __init__(self, method: Any, verb: str, closely: bool) -> None:
+        self.method, self.closely, self.call = method, closely, getattr(method, verb)
         self.claims: list[Any] = []
         self.changed: list[str] = []
-        self.evaluations = self.calls = 0
+        self.refusal: Exception | None = None
+        self.state: State | None = None
+        self.evaluations = self.calls = self.spent = self.uncounted = 0
         setattr(self, verb, self._run)
 
+    def __repr__(self) -> str:
+        return repr(self.method)
+
     def _run(self, target: Any, *arguments: Any, **given: Any) -> Any:
-        before = _global_state() | _input_state(target, given) if self.closely else {}
-        self.claims.append(claim := self.call(target, *arguments, **given))
-        if self.closely:
-            after = _global_state() | _input_state(target, given)
-            self.changed += [name for name in before if before[name] != after[name]]
+        def snapshot() -> dict[str, Any]:
+            return _global_state() | _input_state(target, self.state, given) if self.closely else {}
+
+        self.state = next((each for each in arguments if isinstance(each, State)), None)
+        # What came before, such as the check of a gradient, is not the method's work.
+        self.evaluations = self.calls = 0
+        before, allowed = snapshot(), remaining(target)
+        try:
+            self.claims.append(claim := self.call(target, *arguments, **given))
+        except (UnsupportedTarget, BudgetExhausted) as error:
+            self.refusal = error  # A pipeline would go on without a word.
+            raise
+        self.spent = allowed - remaining(target)
+        self.uncounted = self.evaluations - self.spent
+        self.changed += [name for name, now in snapshot().items() if now != before[name]]
         return claim
 
-    def density(self, **values: Array) -> Array:
-        found = self.case.log_density(**values)
-        self.evaluations, self.calls = self.evaluations + len(found), self.calls + 1
-        return found
+    def count(self, points: int) -> None:
+        self.evaluations, self.calls = self.evaluations + points, self.calls + 1
+
+
+def _enter(kind: str, target: Target, method: Any, seed: int, options: dict[str, Any]) -> Any:
+    """Call a method of this kind as a user would."""
+    if kind == "mode_finder":
+        modes = method.find_modes(MonitoredTarget(target), rng=np.random.default_rng(seed))
+        if not isinstance(modes, Modes):
+            raise TypeError(f"{method!r} must return Modes, not {modes!r:.80}.")
+        return modes
+    if kind == "stage":
+        auto = resolve("auto", "integrator")
+        kind, method = "integrator", attrs.evolve(auto, stages=(*EARLIER, method, LATER))
+    entrance = getattr(_api, KINDS[kind].entrance.removeprefix("po."))
+    return entrance(target, method=method, rng=seed, **options)
+
+
+def as_code(kind: str, run: Run) -> str:
+    """The call that makes a run's result."""
+    if kind == "mode_finder":
+        return f"method.find_modes(case.target, rng=np.random.default_rng({run.seed}))"
+    method = "method"
+    if kind == "stage":
+        kind, method = "integrator", f"Auto(stages=(*{EARLIER}, method, {LATER!r}))"
+    options = "".join(f", {k}={v!r}" for k, v in run.options.items() if k != "progress")
+    return f"{KINDS[kind].entrance}(case.target, method={method}, rng={run.seed}{options})"
 
 
 @attrs.define(eq=False, slots=False)
@@ -172,19 +225,26 @@ class Trial:
     def run(
         self, case: Case, seed: int, *, watch: bool = False, hint: Any = None, **options: Any
     ) -> Run:
-        """Call the method through the public function. `hint` is the target's own `start`."""
-        kind, options = KINDS[self.kind], self.options | options
-        watched = _Watched(self.method, kind.verb, case, watch)
-        target = from_log_density(watched.density, case.supports, vectorized=True, start=hint)
+        """Call the method, and if it declines, offer it a gradient and a prior.
+
+        `hint` is the target's own `start`.
+        """
+        options = self.options | options
+        run = self._call(case, seed, watch, hint, options)
+        if run.result is None and not run.exhausted and case.offers != case.can_offer:
+            return self._call(case.offering(*case.can_offer), seed, watch, hint, options)
+        return run
+
+    def _call(self, case: Case, seed: int, watch: bool, hint: Any, options: dict[str, Any]) -> Run:
+        watched = _Watched(self.method, KINDS[self.kind].verb, watch)
+        target = case.make_target(hint, watched.count)
         result: Any = None
-        doubt, exhausted = "", False
-        with _isolated() as caught:
+        doubt = ""
+        with isolated() as caught:
             try:
-                result = getattr(_api, kind.entrance.removeprefix("po."))(
-                    target, method=watched, rng=seed, **options
-                )
+                result = _enter(self.kind, target, watched, seed, options)
             except (UnsupportedTarget, BudgetExhausted) as error:
-                doubt, exhausted = repr(error), isinstance(error, BudgetExhausted)
+                watched.refusal = watched.refusal or error
             except (Exception, SystemExit) as error:
                 expected, actual = (
                     "a result, or UnsupportedTarget",
@@ -193,6 +253,8 @@ class Trial:
                 raise Broken(
                     "The method raised.", Run(case, seed, options), expected, actual
                 ) from error
+        if watched.refusal:
+            result, doubt = None, repr(watched.refusal)
         # A method may call the library itself and hear warnings, so a result's own verdict rules.
         if hasattr(result, "diagnostics"):
             doubt = " ".join(map(str, result.diagnostics))
@@ -201,8 +263,10 @@ class Trial:
         if not getattr(result, "converged", True):
             doubt = doubt or "It did not converge."
         claim = watched.claims[0] if watched.claims else None
-        counts = watched.evaluations, watched.calls, tuple(watched.changed)
-        return Run(case, seed, options, result, claim, doubt, exhausted, *counts)
+        exhausted = isinstance(watched.refusal, BudgetExhausted)
+        counts = watched.evaluations, watched.calls, watched.spent, watched.uncounted
+        seen = tuple(watched.changed), watched.state
+        return Run(case, seed, options, result, claim, doubt, exhausted, *counts, *seen)
 
     def again(self, run: Run, seed: int | None = None, **changes: Any) -> Run:
         """Repeat a run, with some things changed."""
@@ -215,7 +279,9 @@ class Trial:
         level, family = divmod(index % self.round, len(FAMILIES))
         difficulty = DIFFICULTIES[level]
         case = random_case(self.generator(0, index), FAMILIES[family], difficulty=difficulty)
-        extreme = difficulty == 1 and index < self.round
+        if difficulty == MIDDLE:
+            return case.offering(*case.can_offer)
+        extreme = difficulty == HARD and index < self.round
         return case.shifted((-1) ** index * LARGEST_CONSTANT) if extreme else case
 
     def _advance(self) -> bool:

@@ -12,7 +12,7 @@ CASES = [
     testing.random_case(seed, family, difficulty=seed / 2, max_dim=3)
     for family in testing.FAMILIES
     for seed in range(3)
-]
+] + [testing.TwoModes(), testing.TwoModes(dim=2, share=0.6, constant=-50.0)]
 each_case = pytest.mark.parametrize("case", CASES, ids=repr)
 
 
@@ -20,7 +20,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=repr)
 def test_moments_and_evidence_match_a_trapezoid_sum(case):
     free = case.space.unconstrain(case.sample(4000, np.random.default_rng(0)))
     dim, root = case.space.dim, np.linalg.cholesky(np.atleast_2d(np.cov(free.T)))
-    axis, step = np.linspace(-14, 14, 71 if dim == 3 else 141, retstep=True)
+    axis, step = np.linspace(-14, 14, {1: 561, 2: 281, 3: 71}[dim], retstep=True)
     points = free.mean(0) + np.stack(np.meshgrid(*[axis] * dim), -1).reshape(-1, dim) @ root.T
     logs = case.target.log_density(points)
     weights, rows = special.softmax(logs), case.space.natural(points)
@@ -59,6 +59,20 @@ def test_every_small_step_from_the_mode_goes_down(case, jacobian):
     assert heights[0] >= heights.max() - 1e-10
 
 
+@pytest.mark.parametrize("case", [*CASES, testing.Spiked(n=1, where=2.0)], ids=repr)
+@pytest.mark.parametrize("offers", [("gradient",), ("prior",), ("gradient", "prior")], ids=str)
+def test_a_gradient_or_a_prior_belongs_to_the_same_density(case, offers):
+    plain, target = case.shifted(0).target, case.shifted(0).offering(*offers).target
+    points = case.space.unconstrain(case.sample(20, np.random.default_rng(3)))
+
+    assert target.log_density(points) == pytest.approx(plain.log_density(points), abs=1e-9)
+    assert (target.gradient is not None) == ("gradient" in offers)
+    assert (target.from_unit_cube is not None) == ("prior" in offers)
+    for step in np.diag(1e-4 * points.std(0)) if target.gradient else ():
+        rise = plain.log_density(points + step) - plain.log_density(points - step)
+        assert 2 * target.gradient(points) @ step == pytest.approx(rise, rel=1e-4, abs=1e-9)
+
+
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(testing.conjugate_targets())
 def test_a_case_is_rebuilt_from_its_repr(case):
@@ -88,3 +102,5 @@ def test_impossible_requests_are_refused():
         testing.random_case(0, testing.LinearRegression, max_dim=1)
     with pytest.raises(po.TargetError, match="BetaBinomial"):
         testing.conjugate_targets("beta")
+    with pytest.raises(po.TargetError, match="and not 'hessian'"):
+        testing.Normal(n=1).offering("hessian")

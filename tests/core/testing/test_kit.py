@@ -8,11 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flawed_methods import FLAWED, MissingJacobian, RaisesOnSimplexes, ReseedsGlobally
+from flawed_methods import (
+    FLAWED,
+    MissingJacobian,
+    MisstatedProposal,
+    OneStart,
+    RaisesOnSimplexes,
+    ReseedsGlobally,
+)
 from sound_methods import SOUND, Plain, Simplex
 
 import posteriori as po
 from posteriori import testing
+from posteriori.methods import Auto
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 ENTRANCES = {
@@ -20,6 +28,8 @@ ENTRANCES = {
     "optimizer": testing.check_optimizer,
     "approximator": testing.check_approximator,
     "sampler": testing.check_sampler,
+    "mode_finder": testing.check_mode_finder,
+    "stage": testing.check_stage,
 }
 
 
@@ -52,13 +62,19 @@ def test_every_check_catches_some_flaw():
     assert exercised == set().union(*map(named, SOUND))
 
 
-def test_a_failure_can_be_reproduced_from_its_text():
-    method = MissingJacobian()
+def failure_of(method):
+    """The report, its lines by label, and the names that its code needs."""
     with pytest.raises(AssertionError) as failure:
-        testing.check_integrator(method, effort=0.2)
+        entrance(method)(method, effort=0.2)
     lines = dict(re.findall(r"^  (\w+): +(.*)$", str(failure.value), re.MULTILINE))
-    names = {"po": po, "method": method, **vars(testing)}
+    names = {"np": np, "po": po, "Auto": Auto, "method": method, **vars(testing)}
     exec(lines["target"], names)
+    return failure, lines, names
+
+
+@pytest.mark.parametrize("method", [MissingJacobian, MisstatedProposal], ids=name_of)
+def test_a_failure_can_be_reproduced_from_its_text(method):
+    failure, lines, names = failure_of(method())
 
     with pytest.raises(AssertionError, match=re.escape(lines["actual"])):
         testing.assert_near_truth(names["case"], eval(lines["reproduce"], names))
@@ -66,6 +82,16 @@ def test_a_failure_can_be_reproduced_from_its_text():
         eval(lines["rerun"], names)
     assert str(again.value) == str(failure.value)
     assert "=" in lines["expected"]
+
+
+def test_a_missed_mode_can_be_reproduced_from_its_text():
+    _, lines, names = failure_of(OneStart())
+    assert str([mode.point.tolist() for mode in eval(lines["reproduce"], names)]) == lines["actual"]
+
+
+def test_a_method_that_finds_one_mode_fails_on_two():
+    with pytest.raises(AssertionError, match="TwoModes"):
+        testing.check_integrator(Plain(), cases=testing.TwoModes(distance=40), effort=0.1)
 
 
 def test_a_raised_group_becomes_one_assertion():
