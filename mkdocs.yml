@@ -11,12 +11,20 @@ nav:
       - coming-from.md
   - Methods:
       - methods.md
-      - samplers.md
+      - modes.md
       - optimizers.md
+      - approximations.md
+      - quadrature.md
+      - importance.md
+      - tempering.md
+      - samplers.md
   - Extending it:
       - tutorial.md
       - plugins.md
+      - stages.md
+      - toolkit.md
       - testing.md
+      - architecture.md
   - Reference:
       - calibration.md
       - benchmarks.md

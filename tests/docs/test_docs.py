@@ -2,11 +2,14 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from posteriori import toolkit
 
 ROOT = Path(__file__).parents[2]
 # The tutorial's blocks are separate files, and have their own test.
@@ -26,6 +29,23 @@ def test_the_page_runs_without_warnings(page, tmp_path):
     environment = os.environ | {"MPLBACKEND": "agg"}
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_the_replaced_stage_gives_the_far_mode_half_the_mass():
+    post = runpy.run_path(str(ROOT / "examples" / "replace_a_stage.py"))["main"]()
+    far = post.probability(lambda x: x[:, 0] > 350, vectorized=True)
+    assert abs(far.value - 0.5) < 4 * far.error < 0.05
+
+
+def test_the_toolkit_page_names_every_tool():
+    named = re.findall(r"`(\w+)", (ROOT / "docs" / "toolkit.md").read_text("utf-8"))
+    assert not set(toolkit.__all__) - set(named)
+
+
+def test_the_files_on_the_architecture_page_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    for name in re.findall(r"`([\w/]+\.py)`", page):
+        assert any(ROOT.glob(f"*/posteriori*/{name}")), name
 
 
 def test_importing_loads_nothing_heavy():

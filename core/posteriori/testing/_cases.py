@@ -40,7 +40,7 @@ class Case(abc.ABC):
     """
 
     constant: float = 0.0
-    offers: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+    offers: tuple[str, ...] = ()
 
     def __attrs_post_init__(self) -> None:
         for name in set(self.offers) - set(self.can_offer):
