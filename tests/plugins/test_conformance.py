@@ -1,6 +1,7 @@
 """Every built-in method, as the registry gives them, against the kit."""
 
 import pytest
+from funnel import Funnel
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
@@ -8,7 +9,10 @@ import posteriori as po
 from posteriori import testing
 
 METHODS = po.available_methods()
-BUILT_IN = [name for name, info in METHODS.items() if info.origin == "posteriori"]
+OURS = [name for name, info in METHODS.items() if info.origin == "posteriori"]
+# No conjugate case has a hyperparameter for it to follow.
+FOR_HIERARCHIES = [name for name in OURS if name == "nested_laplace"]
+BUILT_IN = [name for name in OURS if name not in FOR_HIERARCHIES]
 INTEGRATORS = [name for name in BUILT_IN if "integrator" in METHODS[name].kinds]
 ALSO_STAGES = [
     name
@@ -36,6 +40,13 @@ def test_conforms(check):
 @testing.parametrize_with_checks(ALSO_STAGES, kind="stage", cases=SMALL_CASES, tol=0.05, effort=0.1)
 def test_conforms_as_a_stage(check):
     check()
+
+
+@pytest.mark.parametrize("kind", ["approximator", "stage"])
+@pytest.mark.parametrize("name", FOR_HIERARCHIES)
+def test_conforms_on_a_funnel(name, kind):
+    for check in testing.checks(name, kind, cases=Funnel(), tol=0.05, effort=0.1):
+        check()
 
 
 @pytest.mark.parametrize("name", INTEGRATORS)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from funnel import Funnel
 from hypothesis import find, given, settings
 from scipy import special, stats
 
@@ -33,7 +34,7 @@ def test_moments_and_evidence_match_a_trapezoid_sum(case):
     assert (standard.T * weights) @ standard == pytest.approx(correlation, abs=1e-5)
 
 
-@each_case
+@pytest.mark.parametrize("case", [*CASES, Funnel()], ids=repr)
 def test_draws_agree_with_moments_and_distribution_functions(case):
     rows = case.sample(5000, np.random.default_rng(1))
     uniform = case.to_uniform(rows)
