@@ -27,6 +27,7 @@ def infer(
     *,
     method: Integrator | str = "auto",
     tol: float = 0.01,
+    search: float = 1.0,
     max_evaluations: int = DEFAULT_BUDGET,
     rng: Seed = None,
     progress: bool | None = None,
@@ -44,6 +45,8 @@ def infer(
     tol
         The largest error of any parameter's mean, in posterior sds, and of the log evidence.
         0.01 is what 10,000 independent draws give.
+    search
+        Multiplies the effort of the search for modes.
     max_evaluations
         A method that nears this budget returns what it has, unconverged.
     rng
@@ -75,17 +78,23 @@ def infer(
         If `tol` was not met or a check failed.
     """
     check_positive("tol", tol)
+    check_positive("search", search)
     integrator = resolve(method, "integrator")
 
     def job(
         monitored: MonitoredTarget, rng: np.random.Generator, stop: Stop
     ) -> tuple[Posterior, Doubts]:
+        monitored.search = search
         posterior = integrator.integrate(monitored, rng=rng, stop=stop)
         if not isinstance(posterior, Posterior):
             raise TypeError(f"{integrator!r} must return a Posterior, but gave {posterior!r:.80}.")
         if not stop.status.route:
             stop.announce(type(integrator).__name__)
         stop.status.latest = posterior
+        if monitored.searches:
+            modes = monitored.searches[-1]
+            report = describe_modes(monitored.space, modes, posterior._solution)
+            posterior = Posterior(attrs.evolve(posterior._solution, modes=report, search=modes.account))
         posterior = Posterior(judge(posterior._solution, monitored, stop))
         return posterior, posterior.diagnostics
 
@@ -101,6 +110,7 @@ def maximize(
     method: Optimizer | str = "newton",
     start: Start = None,
     jacobian: bool = False,
+    search: float = 1.0,
     max_evaluations: int = DEFAULT_BUDGET,
     rng: Seed = None,
     progress: bool | None = None,
@@ -112,12 +122,14 @@ def maximize(
     """Find a target's mode, with sds from the observed information.
 
     By default it is the textbook MAP: the maximum over natural values, at or inside the bounds.
-    With `jacobian=True` it is the mode of the free coordinates. The arguments from
-    `max_evaluations` on are those of `infer`.
+    With `jacobian=True` it is the mode of the free coordinates. Without a start it searches for
+    the highest mode. The arguments from `search` on are those of `infer`.
     """
+    check_positive("search", search)
     optimizer = resolve(method, "optimizer")
 
     def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
+        monitored.search = search
         point = monitored.start if start is None else monitored.space.start_point(start)
         mode = find_mode(optimizer, monitored, rng, point, jacobian)
         return mode, mode.diagnostics

@@ -1,5 +1,6 @@
 """What the author of a method needs, and a user does not. Everything here takes free points."""
 
+from posteriori._results.modes import report_modes
 from posteriori._base.diagnostic import infinite_moment
 from posteriori._evaluation.monitored import precision, refuse_as_empty
 from posteriori._evaluation.views import TargetView, remaining
@@ -27,7 +28,7 @@ from posteriori._results.modes import heaviest_first
 from posteriori._results.state import EvaluatedPoints
 from posteriori._results.stop import budgeted, mass_error, rounding_error
 
-__all__ = [
+__all__ = ["report_modes",
     "LOWEST_LOG",
     "Curvature",
     "EvaluatedPoints",

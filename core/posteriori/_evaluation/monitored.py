@@ -38,6 +38,10 @@ class MonitoredTarget(TargetView):
     ----------
     faults
         Batches of free points where the density was NaN or raised a domain error.
+    search
+        The user's factor for the effort of a search for modes.
+    searches
+        The `Modes` that methods have reported, by `report_modes`.
     lowest, highest
         The range of the finite values that the user's function returned.
     """
@@ -52,6 +56,8 @@ class MonitoredTarget(TargetView):
             )
         super().__init__(target)
         self.budget = budget
+        self.search = getattr(target, "search", 1.0)
+        self.searches: list[Any] = []
         self.dispatcher = dispatcher or Dispatcher()
         self.model = target if isinstance(target, Model) else None
         self.evaluations = 0

@@ -59,7 +59,8 @@ class MethodStage:
                 mode = self._checked(method.maximize(target, rng=rng, start=None), Mode)
                 return state.with_modes(Modes([LocalMode.at(target, mode.point)], mode.diagnostics))
         stop.announce("modes")
-        return state.with_modes(self._checked(method.find_modes(target, rng=rng), Modes))
+        modes = self._checked(method.find_modes(target, rng=rng), Modes)
+        return state.with_modes(report_modes(target, modes))
 
     def _checked[Result](self, result: object, kind: type[Result]) -> Result:
         if not isinstance(result, kind):

@@ -1,5 +1,6 @@
 """Targets made from a user's function."""
 
+lazy from posteriori._priors.components import MixedPriors
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,8 @@ class Model:
         False if a prior is known not to be normalised, so that there is no evidence.
     normalised
         Whether the density is known to have kept its constants.
+    mixed_priors
+        The priors that are mixtures, or None.
     batch_size
         The most rows that one call of the kernel may get, or None to go by its memory use.
     automatic_gradient
@@ -52,6 +55,8 @@ class Model:
         self.normalised = priors is not None and priors.proper
         self.start = None if start is None else self.space.start_point(start)
         self.gradient, self.hessian = free_derivatives(kernel, priors, gradient, hessian)
+        mixed = priors and MixedPriors(priors)
+        self.mixed_priors = mixed if mixed and mixed.names else None
         self.log_prior = self._log_prior if priors else None
         self.from_unit_cube = self._from_unit_cube if priors and priors.has_unit_cube else None
 

@@ -85,6 +85,7 @@ class Conditional:
         except TargetError:
             # Values near the origin may be ones that the parents' priors all but rule out.
             singles = self._tried(trial := draw_parents(levels))
+        self.example = singles[1]
         self.proper = all(single.proper for single in singles)
         self.support = given.support or _hull([single.support for single in singles])
         self._shape = tuple(self.support.shape)
@@ -99,13 +100,14 @@ class Conditional:
         singles = []
         for row in range(len(TRIAL_LEVELS)):
             try:
-                singles.append(self._at(trial, row))
+                singles.append(self.at(trial, row))
             except DOMAIN_ERRORS as error:
                 where = describe({name: trial[name][row] for name in self.parents})
                 raise TargetError(f"At {where}: {error}") from error
         return singles
 
-    def _at(self, values: Values, row: int) -> Prior:
+    def at(self, values: Values, row: int) -> Prior:
+        """The distribution at one row of the parents' values."""
         named = {name: values[name][row].copy() for name in self.parents}
         single = as_prior(self.function(**named, **self.fixed))
         if isinstance(single, Entrywise):
@@ -211,7 +213,7 @@ class Conditional:
     def _one_by_one(self, values: Values, at: Array, method: str, found: Array) -> Array:
         for row in range(len(at)):
             try:
-                single = self._at(values, row)
+                single = self.at(values, row)
             except DOMAIN_ERRORS:
                 continue
             self._check_covered(single)

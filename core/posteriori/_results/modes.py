@@ -15,6 +15,10 @@ from posteriori._numerics.curvature import curvature
 from posteriori._numerics.distributions import Gaussian
 
 
+# Resampled points by which the mass is shared out among the modes, to about a hundredth.
+SHARE_DRAWS = 8192
+
+
 @attrs.frozen(eq=False)
 class LocalMode:
     """A place with mass, and a normal distribution that roughly covers it.
@@ -98,3 +102,41 @@ class Modes(Sequence[LocalMode]):
     def shares(self) -> Array:
         """Each mode's share of the mass, by Laplace's approximation."""
         return np.asarray(special.softmax([mode.log_mass for mode in self.modes]))
+
+
+def report_modes(target: Target, modes: Modes) -> Modes:
+    """Have these modes shown in the run's result, as `post.modes`. Returns them."""
+    getattr(target, "searches", []).append(modes)
+    return modes
+
+
+@attrs.frozen(eq=False)
+class ModeReport:
+    """One mode of a Posterior.
+
+    Attributes
+    ----------
+    values
+        Natural values by name, where the density of the free coordinates is highest.
+    log_density
+        The model's log density there, without a Jacobian.
+    share
+        Of the posterior's mass: that which lies nearer to this mode than to any other.
+    """
+
+    values: Values
+    log_density: float
+    share: float
+
+
+def describe_modes(space: Space, modes: Modes, solution: Solution) -> dict[str, Any]:
+    """What a Posterior keeps of the modes, in plain arrays that can be saved."""
+    points = np.array([mode.point for mode in modes])
+    shares = np.ones(1)
+    if len(modes) > 1:
+        sample = solution.points[solution.weighted.resample(SHARE_DRAWS, np.random.default_rng(0))]
+        heights = [mode.log_density - mode.gaussian.distances(sample) ** 2 / 2 for mode in modes]
+        shares = special.softmax(np.nan_to_num(heights, nan=-1e300, neginf=-1e300), axis=0).mean(1)
+    order = np.argsort(-shares, kind="stable")
+    log_densities = np.array([mode.log_density for mode in modes]) - space.log_jacobian(points)
+    return {"rows": space.natural(points)[order], "log_densities": log_densities[order], "shares": shares[order]}

@@ -184,6 +184,18 @@ class Posterior:
         return self._solution.weights
 
     @property
+    def modes(self) -> tuple[ModeReport, ...]:
+        """The modes that the search found, the heaviest first. Empty if the method made none."""
+        if (found := self._solution.modes) is None:
+            return ()
+        rows = zip(found["rows"], found["log_densities"], found["shares"], strict=True)
+        split = self._solution.names.fitted.split
+        return tuple(
+            ModeReport({k: v[()] for k, v in split(row).items()}, float(height), float(share))
+            for row, height, share in rows
+        )
+
+    @property
     def converged(self) -> bool:
         """Whether `tol` was met and no check failed."""
         return self._solution.converged

@@ -40,6 +40,7 @@ class Auto:
             MultiStart(),
             ProprietyCheck(),
             When(Grid(), grid_is_cheap),
+            When(Importance(proposal=LaplaceMixture()), modes_are_many),
             When(AdaptiveImportance(), sampling_can_help),
             When(Tempering(), tempering_is_affordable),
         ),

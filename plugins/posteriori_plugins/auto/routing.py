@@ -18,6 +18,10 @@ ORDINARY_TOL, GRID_EVALUATIONS = 1e-3, 80_000
 SAMPLING_TOL = 1e-4
 # With fewer evaluations than these, a sampler could not improve on an earlier answer.
 FEWEST_TO_SAMPLE, FEWEST_TO_TEMPER = 10_000, 50_000
+# More modes than this, each with more than that share, are too many to fit one by one.
+MANY_MODES, LEAST_SHARE = 12, 1e-7
+# Unfitted modes get this many evaluations for each independent draw that `tol` stands for.
+COST_OF_UNFITTED = 30
 # Markov moves take at least this many evaluations for each independent draw.
 COST_OF_A_DRAW = 4
 
@@ -56,6 +60,13 @@ def grid_is_cheap(target: po.Target, state: po.State, stop: po.Stop) -> float:
     if stop.tol > ORDINARY_TOL:
         return GRID_EVALUATIONS
     return math.inf if stop.tol < SAMPLING_TOL else 0.8 * stop.remaining
+
+
+def modes_are_many(target: po.Target, state: po.State, stop: po.Stop) -> float:
+    """Where fitting a map to each mode would cost more than sampling from them as they are."""
+    if state.modes is None or np.count_nonzero(state.modes.shares > LEAST_SHARE) <= MANY_MODES:
+        return 0
+    return min(COST_OF_UNFITTED / stop.tol**2, stop.remaining / 2)
 
 
 def sampling_can_help(target: po.Target, state: po.State, stop: po.Stop) -> bool:

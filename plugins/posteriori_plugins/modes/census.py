@@ -97,7 +97,8 @@ class Census:
 
 # The first climbs start from every third of the best points of a first look.
 MOST_FIRST_CLIMBS, FIRST_CLIMBS_TIMES_DIM = 4, 24
-MOST_MODES = 64
+# Each rough mode costs thousands of evaluations to fit, and many of them lie along one ridge.
+MOST_QUADRATIC_MODES, MOST_ROUGH_MODES = 1024, 32
 # The share of the mass that may be left out with the lightest modes.
 LEFT_OUT = 1e-4
 
@@ -122,19 +123,18 @@ def as_modes(census: Census, doubts: list[po.Diagnostic], account: str) -> po.Mo
     if check_degenerate(target, census.heaviest):
         return po.Modes([census.heaviest])
     kept = heaviest_first(census.modes[i] for i in census.within(KEPT))
-    if (
-        all(mode.is_quadratic for mode in kept)
-        and po.Modes(kept).shares[MOST_MODES:].sum() > LEFT_OUT
-    ):
+    smooth = [mode for mode in kept if mode.is_quadratic]
+    rough = [mode for mode in kept if not mode.is_quadratic][:MOST_ROUGH_MODES]
+    if smooth and po.Modes(smooth).shares[MOST_QUADRATIC_MODES:].sum() > LEFT_OUT:
         doubts = [too_many_modes()]
-    matched = match_irregular(target, kept[:MOST_MODES], census.rng)
+    matched = smooth[:MOST_QUADRATIC_MODES] + match_irregular(target, rough, census.rng)
     return po.Modes(matched, doubts, census.modes, account)
 
 
 def too_many_modes() -> po.Diagnostic:
     return po.Diagnostic(
-        f"The posterior has more than {MOST_MODES} separate modes, so some are missing.",
-        "Remove symmetries, for instance with po.ordered, or narrow the priors.",
+        f"The posterior has more than {MOST_QUADRATIC_MODES:,} separate modes, so some are missing.",
+        "Remove symmetries, for instance with po.ordered, narrow the priors, or mix fewer of them.",
         code="many_modes",
         lasting=True,
     )

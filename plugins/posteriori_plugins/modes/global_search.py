@@ -34,6 +34,8 @@ FEWEST_DRAWS, MOST_DRAWS = 4096, 65_536
 ELITE, CLIMBS = 1024, 48
 # Points within this many sds of a known mode, beyond its typical set, are part of it.
 EXPLAINED = 3.0
+# With more modes that matter than this, climbing to them all is hopeless.
+MOST_MATTERING = 256
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 16
 
 
@@ -83,7 +85,7 @@ class GlobalSearch:
             _round(census, size, chances)
             drawn += size
             now = census.within(MATTERS)
-            if len(now) > 2 * MOST_MODES or check_degenerate(target, census.heaviest):
+            if len(now) > MOST_MATTERING or check_degenerate(target, census.heaviest):
                 return drawn, False
             if rounds >= FEWEST_ROUNDS and drawn >= wanted and not _is_new(census, mattering):
                 return drawn, True

@@ -18,7 +18,7 @@ def known_modes(
 ) -> po.Modes:
     """The modes, with every doubt about the target. Any that are found here are checked too."""
     if state.modes is None:
-        state = state.with_modes(finder.find_modes(target, rng=rng))
+        state = state.with_modes(report_modes(target, finder.find_modes(target, rng=rng)))
         state = ProprietyCheck().run(target, state, rng=rng, stop=po.Stop())
     assert state.modes is not None
     return attrs.evolve(state.modes, diagnostics=state.diagnostics)

@@ -26,6 +26,8 @@ FEWEST_CLIMBS, LEAST_IRREGULARITY = 3, 1e-3
 # Below this dimension chords run through each other's ground, so fewer draws see as much.
 CROWDED_DIM = 4
 MOST_ROUNDS, MOST_CLIMBS = 8, 48
+# A normal covers a mode that lies within this many of its sds.
+COVERED = 2.0
 # The density is rugged once this many modes have each been reached only once.
 RUGGED_SINGLETONS = 6
 # The draws round the heaviest mode, for a target without a prior, lie so many of its sds away.
@@ -66,6 +68,8 @@ class MultiStart:
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
+        if getattr(target, "mixed_priors", None):
+            return self._by_components(target, rng)
         census = first_climbs(target, rng)
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
@@ -79,6 +83,21 @@ class MultiStart:
         elif tally.is_rugged or tally.still_finding:
             doubts = [still_finding(len(census.modes))]
         return as_modes(census, doubts, account)
+
+    def _by_components(self, target: po.Target, rng: np.random.Generator) -> po.Modes:
+        """Search with the mixture priors smoothed, and give each mode every choice of components."""
+        centre = np.median(prior_draws(target, self.draws, rng), axis=0)
+        unmixed = Unmixed(target, centre)
+        found = self.find_modes(unmixed, rng=rng)
+        if check_degenerate(unmixed, found[0]):
+            return found
+        modes, lost = unmixed.mixed_modes(found)
+        modes += _uncovered(target, modes)
+        modes = [*heaviest_first(modes)]
+        doubts = [*found.diagnostics]
+        if lost + po.Modes(modes).shares[MOST_QUADRATIC_MODES:].sum() > LEFT_OUT:
+            doubts.append(too_many_modes())
+        return po.Modes(modes[:MOST_QUADRATIC_MODES], doubts, account=found.account)
 
     def _count_basins(self, census: Census) -> _Tally:
         target, tally, effort = census.target, _Tally(), search_effort(census.target)
@@ -161,3 +180,14 @@ def _scan(census: Census) -> None:
         points, values = scan_round(target, census.modes, census.heaviest)
         if count := min(len(points), 4 * FEWEST_CLIMBS, census.affordable):
             census.climb_from(points[:count], values[:count])
+
+
+def _uncovered(target: po.Target, modes: list[po.LocalMode]) -> list[po.LocalMode]:
+    """The true modes above the heaviest of some approximate ones, where those miss them."""
+    points = np.array([mode.point for mode in modes[:FEWEST_CLIMBS]])
+    values = target.log_density(points)
+    if not (possible := values > -np.inf).any():
+        return []
+    axes = np.array([mode.gaussian.root.T for mode in modes[:FEWEST_CLIMBS]])
+    found = climb(target, points[possible], values[possible], axes=axes[possible]).modes
+    return [new for new in found if all(mode.gaussian.distances(new.point) > COVERED for mode in modes)]
