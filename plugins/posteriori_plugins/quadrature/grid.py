@@ -16,6 +16,16 @@ from posteriori_plugins.quadrature.midpoint import box_rule
 from posteriori_plugins.quadrature.trapezoid import AdaptiveTrapezoid
 
 MOST_DIM = 4
+# A box starts with about this many nodes in all, and doubles no further than the second.
+FIRST_BOX_NODES, MOST_BOX_NODES = 4096, MOST_NODES // 16
+# The error at each end of an axis is read from two nodes.
+FEWEST_NODES = 4
+# Limits that were left out hold every node of this weight, on an adaptive grid at this tol.
+LEAST_WEIGHT, ROUGH_TOL = 1e-8, 0.01
+# A mode outside the limits is named if it has this times tol of the mass.
+NOTABLE_MODE = 0.01
+# For draws, tol is this share of their standard error, but no finer than the second.
+DRAWS_TOL_SHARE, FINEST_DRAWS_TOL = 0.3, 1e-3
 
 
 @attrs.frozen(kw_only=True)
@@ -53,17 +63,20 @@ class Grid(StagedIntegrator):
         return state.with_posterior(self._solve(target, state, rng, stop)[1], stop)
 
     def sample(self, target: po.Target, n: int, *, rng: np.random.Generator) -> po.Draws:
-        # The grid's error must be far below what n draws could show.
-        tol = 0.01 if self.size else float(np.clip(0.3 / math.sqrt(n), 1e-3, 0.01))
+        tol = ROUGH_TOL
+        if not self.size:
+            tol = float(np.clip(DRAWS_TOL_SHARE / math.sqrt(n), FINEST_DRAWS_TOL, ROUGH_TOL))
         budget = remaining(target)
         stop = po.Stop(tol, budget, lambda: budget - remaining(target))
         rule, posterior = self._solve(target, po.State(), rng, stop)
         # Draws are exact without a mean.
-        doubts = [d for d in posterior.diagnostics if not d.about_moments]
+        diagnostics = [d for d in posterior.diagnostics if not d.about_moments]
         if (error := mass_error(posterior)) > 3 * tol:
             cause = f"The grid misplaces about {error:.2g} of the mass, so the draws are inexact."
-            doubts.append(po.Diagnostic(cause, "Use more nodes, wider limits or a larger budget."))
-        return po.Draws(rule.sample(n, rng), posterior.log_evidence, doubts)
+            diagnostics.append(
+                po.Diagnostic(cause, "Use more nodes, wider limits or a larger budget.")
+            )
+        return po.Draws(rule.sample(n, rng), posterior.log_evidence, diagnostics)
 
     def _solve(
         self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
@@ -82,16 +95,16 @@ class Grid(StagedIntegrator):
         found = known_modes(self.modes, target, state, rng)
         stop.announce("grid")
         if np.isnan(low).any():
-            rough = AdaptiveTrapezoid(target, found, attrs.evolve(stop, tol=0.01)).run()[1]
-            rows = space.natural(rough.points[rough.weights > 1e-8])
+            rough = AdaptiveTrapezoid(target, found, attrs.evolve(stop, tol=ROUGH_TOL)).run()[1]
+            rows = space.natural(rough.points[rough.weights > LEAST_WEIGHT])
             low, high = np.where(np.isnan(low), [rows.min(0), rows.max(0)], [low, high])
-        doubts = [*found.diagnostics, *_left_out(space, found, low, high, stop.tol)]
+        diagnostics = [*found.diagnostics, *_left_out(space, found, low, high, stop.tol)]
         while True:
             rule = box_rule(target, low, high, sizes)
-            posterior = rule.posterior().annotated(diagnostics=doubts)
+            posterior = rule.posterior().annotated(diagnostics=diagnostics)
             sizes = 2 * sizes
-            room = min(stop.remaining, MOST_NODES // 16)
-            if self.size or doubts or stop.met_by(posterior) or sizes.prod() > room:
+            room = min(stop.remaining, MOST_BOX_NODES)
+            if self.size or diagnostics or stop.met_by(posterior) or sizes.prod() > room:
                 return rule, posterior
 
     def _sizes(self, space: po.Space, stop: po.Stop) -> po.Array:
@@ -99,11 +112,13 @@ class Grid(StagedIntegrator):
             raise po.UnsupportedTarget(
                 "A box of natural values cannot cover a simplex or a matrix. Use Grid()."
             )
-        sizes = np.ravel(round(4096 ** (1 / space.dim)) if self.size is None else self.size)
-        if sizes.dtype.kind not in "iu" or len(sizes) not in {1, space.dim} or sizes.min() < 4:
+        default = round(FIRST_BOX_NODES ** (1 / space.dim))
+        sizes = np.ravel(default if self.size is None else self.size)
+        well_formed = sizes.dtype.kind in "iu" and len(sizes) in {1, space.dim}
+        if not well_formed or sizes.min() < FEWEST_NODES:
             raise po.TargetError(
-                f"size is a whole number of at least 4, or one for each of {space.dim} axes, "
-                f"but got {self.size!r}."
+                f"size is a whole number of at least {FEWEST_NODES}, or one for each of "
+                f"{space.dim} axes, but got {self.size!r}."
             )
         sizes = np.resize(sizes, space.dim)
         if (nodes := sizes.prod(dtype=float)) > min(MOST_NODES, stop.remaining):
@@ -134,10 +149,10 @@ class Grid(StagedIntegrator):
 def _left_out(
     space: po.Space, found: po.Modes, low: po.Array, high: po.Array, tol: float
 ) -> list[po.Diagnostic]:
-    """A doubt for the heaviest mode, if any, that lies outside the box."""
+    """A diagnostic for the heaviest mode, if any, that lies outside the box."""
     for mode, share in zip(found.modes, found.shares, strict=True):
         row = space.natural(mode.point[None])[0]
-        if share > tol / 100 and ((row < low) | (row > high)).any():
+        if share > NOTABLE_MODE * tol and ((row < low) | (row > high)).any():
             cause = f"A mode at {space.describe(mode.point)} is outside the grid's limits."
             return [po.Diagnostic(cause, "Widen the limits, or leave them out.", code="limits")]
     return []

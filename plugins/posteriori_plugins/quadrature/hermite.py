@@ -8,9 +8,14 @@ import numpy as np
 from scipy import special
 
 import posteriori as po
+from posteriori.toolkit import LOWEST_LOG
+from posteriori_plugins.quadrature.stretch import SinhStretch
 
 BLOCK_NUMBERS = 2**20
-MARGINAL_CELLS = 1024
+# A marginal's cells reach this far in z past the last node, and no further than the second.
+MARGINAL_CELLS, MARGINAL_MARGIN, MARGINAL_REACH = 1024, 3, 14
+# A power below one sends more points to the tails, where quantiles need them.
+MARGINAL_POWER = 0.85
 
 
 def hermite_functions(z: po.Array, count: int) -> po.Array:
@@ -31,37 +36,22 @@ def _axis(order: int) -> tuple[po.Array, po.Array, po.Array]:
     return nodes, -2 * np.log(norms), functions / norms
 
 
-@attrs.frozen(eq=False)
-class Stretch:
-    """Free points `mean + root @ (sinh(c z) / c)`, which lighten the tails in z."""
-
-    frame: po.Gaussian
-    c: float
-
-    def points(self, z: po.Array) -> tuple[po.Array, po.Array]:
-        """The free points, and log |dx/dz|."""
-        log_volume = self.frame.log_volume - z.shape[1] * math.log(2 * math.pi) / 2
-        straight = np.sinh(self.c * z) / self.c
-        log_slopes = np.log(np.cosh(self.c * z)).sum(1) + log_volume
-        return self.frame.mean + straight @ self.frame.root.T, log_slopes
-
-
 @attrs.frozen(eq=False, slots=False)
-class Rule:
+class HermiteRule:
     """`order` nodes to an axis. The `log_weights` include the density."""
 
-    stretch: Stretch
     order: int
     points: po.Array
     log_weights: po.Array
 
     @classmethod
-    def of(cls, target: po.Target, stretch: Stretch, order: int) -> Rule:
+    def of(cls, target: po.Target, stretch: SinhStretch, order: int) -> HermiteRule:
         nodes, log_widths, _ = _axis(order)
         indices = np.indices((order,) * target.space.dim, np.int16).reshape(target.space.dim, -1).T
-        points, log_slopes = stretch.points(nodes[indices])
-        log_weights = target.log_density(points) + log_slopes + log_widths[indices].sum(1)
-        return cls(stretch, order, points, log_weights)
+        z = nodes[indices]
+        points = stretch.points(z)
+        log_volumes = stretch.log_jacobian(z) + log_widths[indices].sum(1)
+        return cls(order, points, target.log_density(points) + log_volumes)
 
     @property
     def reach(self) -> float:
@@ -70,7 +60,7 @@ class Rule:
 
     @functools.cached_property
     def interpolant(self) -> Interpolant:
-        top = max(float(self.log_weights.max()), -1e300)
+        top = max(float(self.log_weights.max()), LOWEST_LOG)
         series = np.exp((self.log_weights - top) / 2).reshape((self.order,) * self.points.shape[1])
         for _ in range(series.ndim):
             series = np.tensordot(series, _axis(self.order)[2], (0, 1))
@@ -101,12 +91,13 @@ class Interpolant:
     def _marginals(self) -> tuple[po.Array, po.Array]:
         """Cells along an axis, and each axis's distribution function at their edges."""
         order = len(self.series)
-        edges = np.linspace(-1, 1, MARGINAL_CELLS + 1) * min(_axis(order)[0][-1] + 3, 14)
+        reach = min(_axis(order)[0][-1] + MARGINAL_MARGIN, MARGINAL_REACH)
+        edges = np.linspace(-1, 1, MARGINAL_CELLS + 1) * reach
         functions, rows = hermite_functions((edges[1:] + edges[:-1]) / 2, order), []
         for axis in range(self.series.ndim):
             flat = np.moveaxis(self.series, axis, 0).reshape(order, -1)
-            # A root of the marginal sends more points to the tails, where quantiles need them.
-            masses = np.maximum((flat @ flat.T @ functions * functions).sum(0), 1e-30) ** 0.85
+            marginal = (flat @ flat.T @ functions * functions).sum(0)
+            masses = np.maximum(marginal, 1e-30) ** MARGINAL_POWER
             rows.append(np.append(0, np.cumsum(masses)) / masses.sum())
         return edges, np.array(rows)
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
@@ -13,22 +12,21 @@ import posteriori as po
 
 MOST_NODES = 2**24
 # Irrational strides that spread successive points over a cell.
-STRIDES = np.sqrt([5.0, 2, 3, 7, 11, 13, 17, 19, 23, 29, 31, 37]) % 1
+STRIDES = np.sqrt([5.0, 2, 3, 7]) % 1
+# The null rules' frequencies along and across an axis, as shares of the lattice's highest. They
+# are arbitrary but unrelated, so that no one spacing of jumps cancels under all of them.
+OBLIQUE_WAVES, AXIAL_WAVE = ((0.89, 0.13), (0.957, -0.31)), 0.933
+# Limits on the ratio of a spline to its node, since a spline rings beside a jump.
+SPLINE_RATIOS = 1e-9, 50
+# A cell's envelope is this much above the density half way to its highest neighbour, which counts
+# as at most so many nats higher.
+ENVELOPE_MARGIN, MOST_RISE = 1.15, 12
+# The most mass that is taken to lie on the wrong side of a cut.
+MOST_TILT = 0.4
+MOST_PROPOSALS = 2**16
 
 
-def spread_by_one(array: po.Array, combine: Callable[..., Any], shifts: int = 1) -> po.Array:
-    """Combine each node with its neighbours, diagonal ones included, `shifts` times over."""
-    for axis in range(array.ndim):
-        head = (slice(None),) * axis
-        left, right = (*head, slice(None, -1)), (*head, slice(1, None))
-        for _ in range(shifts):
-            source, array = array, array.copy()
-            combine(array[left], source[right], out=array[left])
-            combine(array[right], source[left], out=array[right])
-    return array
-
-
-def alternations(nodes: po.Array) -> po.Array:
+def null_rules(nodes: po.Array) -> po.Array:
     """Null rules `(m, n)`: patterns that sum to nearly nothing over a well resolved integrand.
 
     They are waves at and near the lattice's highest frequency. Jumps can cancel under any one of
@@ -37,18 +35,18 @@ def alternations(nodes: po.Array) -> po.Array:
     dim = nodes.shape[1]
     along, across = np.eye(dim), 1 - np.eye(dim)
     pairs = [a + b for a, b in itertools.combinations(along, 2)]
-    near = np.concatenate([0.89 * along + 0.13 * across, 0.957 * along - 0.31 * across])
-    if dim > 1:  # A wall along an axis cancels under any wave that also runs along it.
-        near = np.concatenate([near, 0.933 * along])
-    exact, angles = np.array([*along, *pairs]) @ nodes.T, np.pi * near @ nodes.T
+    near = [a * along + b * across for a, b in OBLIQUE_WAVES]
+    if dim > 1:  # A jump along an axis cancels under any wave that also runs along it.
+        near.append(AXIAL_WAVE * along)
+    exact, angles = np.array([*along, *pairs]) @ nodes.T, np.pi * np.concatenate(near) @ nodes.T
     return np.concatenate([1 - 2 * (exact % 2), np.cos(angles), np.sin(angles)])
 
 
-def walls(nodes: po.Array, empty: po.Array) -> po.Array:
+def boundary_null_rules(nodes: po.Array, empty: po.Array) -> po.Array:
     """Null rules `(2 * dim, n)` on the nodes beside empty ones, one for each side of each axis.
 
-    A wall that runs along the lattice misplaces up to half of every such node, all in one
-    direction. The alternating sign lets an oblique wall's errors cancel, as they really do.
+    A support boundary that runs along the lattice misplaces up to half of every such node, all in
+    one direction. The alternating sign lets an oblique one's errors cancel, as they really do.
     """
     padded, rules = np.pad(empty, 1), []
     for along, step in zip(nodes.T, np.eye(empty.ndim, dtype=int), strict=True):
@@ -69,7 +67,7 @@ class Lattice:
     nodes
         The positions of the nodes with mass.
     contrasts
-        `(m, len(nodes))`: the relative changes that turn the rule into each of its rivals.
+        `(m, len(nodes))`: the relative changes that turn the rule into each embedded rule.
     """
 
     log_weights: po.Array
@@ -82,12 +80,11 @@ class Lattice:
         return np.asarray(self.log_weights[tuple(self.nodes.T)])
 
     @functools.cached_property
-    def log_doubt(self) -> float:
-        """The log of the most mass that any rival moves."""
+    def log_error(self) -> float:
+        """The log of the most mass that any embedded rule moves."""
         top = self.node_logs.max()
-        return float(
-            top + np.log(np.abs(self.contrasts @ np.exp(self.node_logs - top)).max() + 1e-300)
-        )
+        moved = np.abs(self.contrasts @ np.exp(self.node_logs - top)).max()
+        return float(top + np.log(moved + 1e-300))
 
     @functools.cached_property
     def _relative(self) -> po.Array:
@@ -96,39 +93,38 @@ class Lattice:
     @functools.cached_property
     def _splines(self) -> list[po.Array]:
         """Of the density's fourth root, which is broad and fades to zero, and of the density."""
-        return [ndimage.spline_filter(self._relative**p, mode="mirror") for p in (0.25, 1)]
+        return [ndimage.spline_filter(self._relative**p, mode="mirror") for p in (1 / 4, 1)]
 
     @functools.cached_property
-    def _solid(self) -> po.Array:
+    def _interior(self) -> po.Array:
         """Which cubes between nodes have density at every corner."""
-        solid = np.pad(self.log_weights > -np.inf, 1, mode="edge")
-        for axis in range(solid.ndim):
-            solid = np.delete(solid, 0, axis) & np.delete(solid, -1, axis)
-        return solid
+        interior = np.pad(self.log_weights > -np.inf, 1, mode="edge")
+        for axis in range(interior.ndim):
+            interior = np.delete(interior, 0, axis) & np.delete(interior, -1, axis)
+        return interior
 
     @functools.cached_property
-    def headroom(self) -> po.Array:
+    def envelope(self) -> po.Array:
         """For each node, about the most that the density in its cell exceeds its own."""
-        highest = spread_by_one(self.log_weights, np.maximum)[tuple(self.nodes.T)]
-        return np.asarray(
-            1.15 * ((1 + np.exp(np.minimum(highest - self.node_logs, 12) / 4)) / 2) ** 4
-        )
+        highest = ndimage.maximum_filter(self.log_weights, size=3)[tuple(self.nodes.T)]
+        rise = np.minimum(highest - self.node_logs, MOST_RISE)
+        return np.asarray(ENVELOPE_MARGIN * ((1 + np.exp(rise / 4)) / 2) ** 4)
 
     def scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
         """Positions in the cells of chosen nodes, and each spline's density over the node's own.
 
-        No position lies beside a node without density, where a wall could be.
+        No position lies beside a node without density, where the support could end.
         """
         nodes = self.nodes[chosen]
-        clear = self._solid[tuple((nodes + (offsets >= 0)).T)]
-        mirrored = self._solid[tuple((nodes + (offsets < 0)).T)]
-        positions = nodes + offsets * np.where(clear, 1.0, -1.0 * mirrored)[:, None]
+        clear = self._interior[tuple((nodes + (offsets >= 0)).T)]
+        mirrored = self._interior[tuple((nodes + (offsets < 0)).T)]
+        positions = nodes + offsets * np.where(clear, 1.0, np.where(mirrored, -1.0, 0.0))[:, None]
         root, plain = (
             ndimage.map_coordinates(spline, positions.T, mode="mirror", prefilter=False)
             for spline in self._splines
         )
         ratios = np.stack([np.square(np.square(root)), plain]) / self._relative[tuple(nodes.T)]
-        return positions, np.where(clear, np.clip(ratios, 1e-9, 50), 1.0)
+        return positions, np.where(clear, np.clip(ratios, *SPLINE_RATIOS), 1.0)
 
 
 class Rule:
@@ -141,21 +137,22 @@ class Rule:
         self._points = np.concatenate([lattice.place(lattice.nodes) for lattice in lattices])
         self._weights = np.exp(self._logs - self._logs.max())
         log_total = self._logs.max() + np.log(self._weights.sum())
-        self._doubt = min(sum(np.exp(lattice.log_doubt - log_total) for lattice in lattices), 0.4)
+        error = sum(np.exp(lattice.log_error - log_total) for lattice in lattices)
+        self._tilt = min(error, MOST_TILT)
         self._weights /= self._weights.sum()
         self._totals, self._centre = np.cumsum(self._weights), self._weights @ self._points
 
     def posterior(self) -> po.Posterior:
-        # Only a lattice that meets a wall has rivals for it. In those, the others stay as they are.
+        # Only a lattice that meets a support boundary has rules for it. The others are padded.
         count = max(len(lattice.contrasts) for lattice in self.lattices)
         contrasts = np.zeros((count, len(self._logs)))
-        for lattice, (start, end) in zip(
-            self.lattices, itertools.pairwise(self._edges), strict=True
-        ):
+        for lattice, start, end in zip(self.lattices, self._edges, self._edges[1:], strict=False):
             contrasts[: len(lattice.contrasts), start:end] = lattice.contrasts
         with np.errstate(divide="ignore"):
-            rivals = self._logs + np.log1p(contrasts)
-        return po.Posterior.from_rule(self.target, self._points, self._logs, rivals, fill=self.fill)
+            embedded = self._logs + np.log1p(contrasts)
+        return po.Posterior.from_rule(
+            self.target, self._points, self._logs, embedded, fill=self.fill
+        )
 
     def _scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
         if len(self.lattices) == 1:
@@ -180,18 +177,19 @@ class Rule:
         points, ratios = self._scatter(chosen, offsets)
         logs = np.log(ratios)
         # What the rule itself cannot place, as at a jump, may lie on either side of any cut.
-        tilted = logs[0] + self._doubt * np.sign(points - self._centre).T
+        tilted = logs[0] + self._tilt * np.sign(points - self._centre).T
         return points, logs[0], np.concatenate([logs[1:], tilted])
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
         """Independent draws from the interpolated density, by rejection within each cell."""
-        headroom = np.concatenate([lattice.headroom for lattice in self.lattices])
-        totals = np.cumsum(self._weights * headroom)
+        envelope = np.concatenate([lattice.envelope for lattice in self.lattices])
+        totals = np.cumsum(self._weights * envelope)
         kept, count = [], 0
         while count < n:
-            size = min(int(1.1 * totals[-1] * (n - count)) + 16, 2**16)
+            expected = totals[-1] * (n - count)
+            size = min(int(1.1 * expected) + 16, MOST_PROPOSALS)  # Spares avoid a second round.
             chosen = np.searchsorted(totals, rng.random(size) * totals[-1])
             points, ratios = self._scatter(chosen, rng.random((size, self.target.space.dim)) - 0.5)
-            kept.append(points[rng.random(size) * headroom[chosen] < ratios[0]])
+            kept.append(points[rng.random(size) * envelope[chosen] < ratios[0]])
             count += len(kept[-1])
         return np.concatenate(kept)[:n]

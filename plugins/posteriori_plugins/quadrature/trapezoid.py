@@ -1,278 +1,194 @@
-"""A trapezoid grid that finds its own limits, by flooding outwards from each mode."""
+"""The adaptive trapezoid rule, which finds its own limits by growing outwards from each mode."""
 
-import functools
+import itertools
 import math
 
-import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import infinite_moment, mass_error, refuse_as_empty
+from posteriori.toolkit import StudentT, infinite_moment, log_sum_exp, mass_error, refuse_as_empty
 from posteriori_plugins.distributions.ordering import in_order
 from posteriori_plugins.modes.batched_newton import is_endless
 from posteriori_plugins.modes.propriety import improper
-from posteriori_plugins.quadrature.lattice import (
-    MOST_NODES,
-    Lattice,
-    Rule,
-    alternations,
-    spread_by_one,
-    walls,
-)
+from posteriori_plugins.quadrature.lattice import Rule
+from posteriori_plugins.quadrature.mode_grid import FARTHEST, ModeGrid, NoRoom
 
-# Nodes lie at STRETCH * sinh(t / STRETCH) sds for evenly spaced t, which reaches any tail.
-STRETCH = 3.0
-FIRST_STEP = 0.5
-FIRST_REACH = 5.2
-FARTHEST = STRETCH * math.log(1e14)
-MOST_PATCHES = 16
-
-
-class _Spent(Exception):
-    """The next batch would pass the budget, or the limit on nodes."""
-
-
-def _place(frame: po.Gaussian, step: float, corner: po.Array, positions: po.Array) -> po.Array:
-    sds = STRETCH * np.sinh((positions + corner) * (step / STRETCH))
-    return np.asarray(frame.mean + sds @ frame.root.T)
-
-
-def _upright(space: po.Space, mode: po.LocalMode) -> po.LocalMode:
-    """The mode in a frame led by its scales, so that going far along a location leaves them be."""
-    if is_endless(mode.gaussian.root):
-        return mode
-    ordered = in_order(space, mode.gaussian, np.where(space.linear, 1e-9, 1))
-    sds = np.linalg.norm(ordered.root, axis=1, keepdims=True)
-    root = np.where(np.abs(ordered.root) > 1e-14 * sds, ordered.root, 0)
-    return attrs.evolve(mode, gaussian=po.Gaussian(ordered.mean, root))
-
-
-class _ModeGrid:
-    """One mode's lattice, which integrates that mode's share of the density.
-
-    `heights` holds the log mass for each unit of t, or NaN where nothing is known, and `stakes`
-    adds the most that a node's distance multiplies it by in a variance.
-    """
-
-    def __init__(self, mode: po.LocalMode) -> None:
-        self.mode, self.step = mode, FIRST_STEP
-        dim, half = len(mode.point), int(FIRST_REACH / FIRST_STEP) + 4
-        self.corner = np.full(dim, -half)
-        self.heights = np.full((2 * half + 1,) * dim, np.nan)
-        self.stakes = self.heights.copy()
-        self.wanted = np.square(np.indices(self.heights.shape) - half).sum(0) < (half - 3) ** 2
-
-    def place(self, nodes: po.Array) -> po.Array:
-        return _place(self.mode.gaussian, self.step, self.corner, nodes)
-
-    def ticks(self, nodes: po.Array) -> po.Array:
-        return np.asarray((nodes + self.corner) * self.step)
-
-    def log_volumes(self, nodes: po.Array) -> po.Array:
-        log_unit = self.mode.gaussian.log_volume - nodes.shape[1] * math.log(2 * math.pi) / 2
-        return np.asarray(np.log(np.cosh(self.ticks(nodes) / STRETCH)).sum(1) + log_unit)
-
-    def cover(self, low: po.Array, high: po.Array) -> None:
-        """Grow the box to hold these positions, as far as FARTHEST."""
-        limit, shape = int(FARTHEST / self.step), np.array(self.heights.shape)
-        before = np.clip(-low, 0, limit + self.corner)
-        after = np.clip(high + 1 - shape, 0, limit + 1 - shape - self.corner)
-        if before.any() or after.any():
-            self._rebuild(
-                shape + before + after, tuple(map(slice, before, before + shape, strict=True))
-            )
-            self.corner = self.corner - before
-
-    def _rebuild(self, shape: po.Array, old: tuple[slice, ...]) -> None:
-        if np.prod(shape, dtype=float) > MOST_NODES:
-            raise _Spent
-        heights, stakes = np.full((2, *shape), np.nan)
-        wanted = np.zeros(shape, dtype=bool)
-        heights[old], stakes[old], wanted[old] = self.heights, self.stakes, self.wanted
-        self.heights, self.stakes, self.wanted = heights, stakes, wanted
-
-    def refine(self) -> None:
-        shape = np.array(self.heights.shape)
-        self._rebuild(2 * shape - 1, (slice(None, None, 2),) * len(shape))
-        self.step, self.corner = self.step / 2, 2 * self.corner
-
-    def seed(self, points: po.Array) -> None:
-        """Ask for the nodes nearest to some free points."""
-        sds = (points - self.mode.point) @ self.mode.gaussian.whitener
-        ticks = np.clip(STRETCH * np.arcsinh(sds / STRETCH), 1 - FARTHEST, FARTHEST - 1)
-        indices = np.rint(ticks / self.step).astype(int)
-        self.cover(indices.min(0) - self.corner, indices.max(0) - self.corner)
-        self.wanted[tuple((indices - self.corner).T)] = True
-
-    def frontier(self, floor: float, stride: int) -> po.Array:
-        """Nodes to evaluate next: none once every node that matters has known neighbours."""
-        if len(matter := np.argwhere(self.stakes > floor)):
-            self.cover(matter.min(0) - stride, matter.max(0) + stride)
-            unknown = np.isnan(self.heights)
-            shore = (self.stakes > floor) & spread_by_one(unknown, np.logical_or)
-            if shore.any():
-                self.wanted |= spread_by_one(shore, np.logical_or, stride)
-        return np.argwhere(self.wanted & np.isnan(self.heights))
-
-    def lattice(self, floor: float) -> Lattice:
-        known = self.heights > -np.inf
-        nodes = np.argwhere(known)
-        # The shell that was too light to flood from stands for all that lies beyond it.
-        ticks = self.ticks(nodes)
-        shell = (self.stakes[known] <= floor) | (np.abs(ticks).max(1) > FARTHEST - 1)
-        contrasts = np.concatenate([alternations(nodes), [shell * (4 / self.step)]])
-        if (empty := self.heights == -np.inf).any():
-            contrasts = np.concatenate([contrasts, walls(nodes, empty)])
-        logs = np.where(known, self.heights + known.ndim * math.log(self.step), -np.inf)
-        place = functools.partial(_place, self.mode.gaussian, self.step, self.corner)
-        return Lattice(logs, place, nodes, contrasts)
-
-
-class AdaptiveTrapezoid:
-    """Lattices round each mode, which share the density out by a smooth partition of unity."""
-
-    def __init__(self, target: po.Target, found: po.Modes, stop: po.Stop) -> None:
-        self.target, self.stop, self.diagnostics = target, stop, found.diagnostics
-        self.modes = [
-            mode for mode, share in zip(found.modes, found.shares, strict=True)
-            if share > 1e-6 * min(stop.tol, 1) or not mode.is_quadratic
-        ]  # fmt: skip
-        self.patches = [
-            _ModeGrid(_upright(target.space, mode)) for mode in self.modes[:MOST_PATCHES]
-        ]
-        frame = self.modes[0].gaussian
-        around = frame.mean + np.concatenate([0 * frame.root[:1], frame.root.T])
-        rows = target.space.natural(around)
-        self._centre, self._spread = rows[0], np.abs(rows - rows[0]).max(0) + 1e-300
-        self._power = 0 if self.diagnostics else 2
-        self._floor, self._endless = -np.inf, found.improper
-
-    def _log_shares(self, points: po.Array) -> po.Array:
-        # Tails as light as tol needs keep a narrow mode out of a coarse lattice, yet join smoothly.
-        degrees, dim = 4 - 1.5 * math.log(min(self.stop.tol, 0.01)), points.shape[1]
-        logs = np.array([
-            mode.log_density - (degrees + dim) / 2 * np.log1p(mode.gaussian.distances(points) ** 2 / degrees)
-            for mode in self.modes[:MOST_PATCHES]
-        ])  # fmt: skip
-        logs -= logs.max(0)
-        return np.asarray(logs - np.log(np.exp(logs).sum(0)))
-
-    def _distances(self, points: po.Array) -> po.Array:
-        offsets = np.abs(self.target.space.natural(points) - self._centre)
-        return np.asarray(np.log1p(np.minimum(offsets / self._spread, 1e300)))
-
-    def _flood(self) -> None:
-        for call in range(1000):
-            stride = min(1 + call, 8) if self.target.space.dim < 3 else 1 + (call > 2)
-            stride *= 4 if self.target.space.dim == 1 else 1
-            nodes = [patch.frontier(self._floor, stride) for patch in self.patches]
-            points = [patch.place(at) for patch, at in zip(self.patches, nodes, strict=True)]
-            if not (count := sum(map(len, points))) or (call and self._endless):
-                return
-            if count > self.stop.remaining:
-                raise _Spent
-            values = self.target.log_density(np.concatenate(points))
-            parts = np.split(values, np.cumsum([len(part) for part in points[:-1]], dtype=int))
-            seeds = [self._store(k, nodes[k], points[k], parts[k]) for k in range(len(points))]
-            self._raise_floor()
-            for handed in filter(None, seeds):
-                where, stakes = handed
-                for patch, stake in zip(self.patches, stakes, strict=True):
-                    if (matter := stake > self._floor).any():
-                        patch.seed(where[matter])
-        raise _Spent
-
-    def _store(
-        self, k: int, nodes: po.Array, points: po.Array, values: po.Array
-    ) -> tuple[po.Array, po.Array] | None:
-        """Trace one patch's new nodes. Returns what each other patch has at stake there."""
-        patch, index = self.patches[k], tuple(nodes.T)
-        if not len(nodes):
-            return None
-        heights = values + patch.log_volumes(nodes)
-        stakes = heights + self._power * self._distances(points).max(1)
-        if len(self.patches) == 1:
-            patch.heights[index], patch.stakes[index] = heights, stakes
-            return None
-        shares = self._log_shares(points)
-        patch.heights[index], patch.stakes[index] = heights + shares[k], stakes + shares[k]
-        return points, np.where(shares == shares.max(0), stakes, -np.inf)
-
-    def _raise_floor(self) -> None:
-        top = max(np.fmax.reduce(patch.heights, axis=None) for patch in self.patches)
-        self._floor = top + math.log(min(self.stop.tol, 0.01)) - 6
-
-    def _divergence(self) -> list[po.Diagnostic]:
-        """Name what is still adding up at the farthest nodes."""
-        space = self.target.space
-        for patch in self.patches:
-            if (
-                np.abs(patch.ticks(np.array([[0], [-1]]) % patch.heights.shape)).max()
-                < FARTHEST / 2
-            ):
-                continue
-            nodes = np.argwhere(patch.heights > -np.inf)
-            reach, heights = np.abs(patch.ticks(nodes)), patch.heights[tuple(nodes.T)]
-            outer = reach.max(1) > 0.8 * reach.max()
-            distances = self._distances(patch.place(nodes))
-            for order in range(3):
-                terms = heights[:, None] + order * distances
-                terms = np.exp(terms - terms.max(0))
-                if (shares := terms[outer].sum(0) / terms.sum(0)).max() > 0.05:
-                    if order:
-                        return [infinite_moment(space.layout.labels[shares.argmax()], order)]
-                    far = (terms[outer] * distances[outer]).sum(0)
-                    labels = np.array(space.layout.labels)[far > 0.2 * far.max()]
-                    return [improper(list(labels), flat=False)]
-        return []
-
-    def run(self) -> tuple[Rule, po.Posterior]:
-        """Refine until `stop` is met or the budget is spent."""
-        result = None
-        with np.errstate(all="ignore"):
-            for patch in self.patches[MOST_PATCHES - 1 :]:
-                patch.seed(np.array([mode.point for mode in self.modes]))
-            try:
-                while True:
-                    self._flood()
-                    rule, posterior = result = self._result()
-                    if self._good_enough(posterior):
-                        break
-                    worst = max(lattice.log_doubt for lattice in rule.lattices)
-                    for patch, lattice in zip(self._filled(), rule.lattices, strict=True):
-                        if lattice.log_doubt > worst - 2:
-                            patch.refine()
-            except _Spent:
-                if result is None:
-                    if not self._filled():
-                        raise po.BudgetExhausted(
-                            "max_evaluations leaves no room for a grid."
-                        ) from None
-                    rule, posterior = self._result()
-                    result = rule, posterior.annotated(diagnostics=[_UNFINISHED])
-        return result
-
-    def _good_enough(self, posterior: po.Posterior) -> bool:
-        if not posterior.diagnostics:
-            return self.stop.met_by(posterior)
-        if any(d.improper for d in posterior.diagnostics):
-            return True
-        # Without a mean, the evidence shows when the quantiles are resolved.
-        evidence = mass_error(posterior)
-        return evidence < self.stop.tol / 2 or any(patch.step < 0.1 for patch in self.patches)
-
-    def _filled(self) -> list[_ModeGrid]:
-        return [patch for patch in self.patches if (patch.heights > -np.inf).any()]
-
-    def _result(self) -> tuple[Rule, po.Posterior]:
-        if not (filled := self._filled()):
-            refuse_as_empty(self.target)
-        rule = Rule(self.target, [patch.lattice(self._floor) for patch in filled])
-        return rule, rule.posterior().annotated(diagnostics=self.diagnostics or self._divergence())
-
+# Lighter modes are left to the grids of the heavier ones.
+MOST_GRIDS = 16
+MOST_BATCHES = 1000
+# A looser tol still gets the limits of this one.
+LOOSEST_TOL = 0.01
+# A smooth mode with less than this times tol of the mass is ignored.
+NEGLIGIBLE_MODE = 1e-6
+# The grid grows from nodes down to tol times the highest, and this many nats further.
+CUTOFF_MARGIN = 6
+# A grid is refined if its error is within this many nats of the worst.
+REFINE_WITHIN = 2
+# Where there is no mean to converge, refinement ends below this step.
+FINEST_STEP_WITHOUT_MEAN = 0.1
+# A moment diverges if the nodes past OUTER of the grid's reach add this share of it.
+OUTER, DIVERGENT_SHARE = 0.8, 0.05
+# Mass that diverges is blamed on each parameter that goes this share as far as the farthest.
+NAMED_SHARE = 0.2
+# The nodes by which the frontier advances in successive batches, by dimension. Long strides save
+# calls, and waste more evaluations the more dimensions there are.
+STRIDES = {1: range(4, 33, 4), 2: range(1, 9), 3: (1, 1, 1, 2), 4: (1, 1, 1, 2)}
+# Entries of a root below this share of their row are rounding, which a far node would magnify.
+ROOT_ROUNDING = 1e-14
 
 _UNFINISHED = po.Diagnostic(
     "The grid had not reached the edge of the posterior's mass when its budget ran out.",
     "Raise max_evaluations.",
     code="unfinished",
 )
+
+
+def _scales_first(space: po.Space, gaussian: po.Gaussian) -> po.Gaussian:
+    """The same normal with a triangular root, so that going far along a location moves no scale."""
+    if is_endless(gaussian.root):
+        return gaussian
+    ordered = in_order(space, gaussian, np.where(space.linear, 1e-9, 1))
+    significant = np.abs(ordered.root) > ROOT_ROUNDING * ordered.sds[:, None]
+    return po.Gaussian(ordered.mean, np.where(significant, ordered.root, 0))
+
+
+class AdaptiveTrapezoid:
+    """Grids round each mode, which share the density out by a smooth partition of unity."""
+
+    def __init__(self, target: po.Target, found: po.Modes, stop: po.Stop) -> None:
+        self.target, self.found, self.stop = target, found, stop
+        space, least_share = target.space, NEGLIGIBLE_MODE * min(stop.tol, 1)
+        self.modes = [
+            mode
+            for mode, share in zip(found, found.shares, strict=True)
+            if share > least_share or not mode.is_quadratic
+        ]
+        self.grids = [ModeGrid(_scales_first(space, m.gaussian)) for m in self.modes[:MOST_GRIDS]]
+        heaviest = self.modes[0].gaussian
+        rows = space.natural(np.vstack([heaviest.mean, heaviest.mean + heaviest.root.T]))
+        self._centre, self._spread = rows[0], np.abs(rows - rows[0]).max(0) + 1e-300
+        # The highest moment that the limits must serve. One that is in doubt may have no limits.
+        self._moment = 0 if found.diagnostics else 2
+        self._log_tol, self._cutoff = math.log(min(stop.tol, LOOSEST_TOL)), -np.inf
+        # Tails as light as tol needs keep a narrow mode out of a coarse grid, yet join smoothly.
+        self._partition = StudentT(space.dim, df=4 - 1.5 * self._log_tol)
+
+    @np.errstate(all="ignore")
+    def run(self) -> tuple[Rule, po.Posterior]:
+        """Refine until `stop` is met or the budget is spent."""
+        if len(self.grids) == MOST_GRIDS:
+            self.grids[-1].seed(np.array([mode.point for mode in self.modes]))
+        result = None
+        try:
+            while True:
+                self._grow()
+                rule, posterior = result = self._result()
+                if self._is_final(posterior):
+                    return result
+                worst = max(lattice.log_error for lattice in rule.lattices)
+                for grid, lattice in zip(self._with_mass(), rule.lattices, strict=True):
+                    if lattice.log_error > worst - REFINE_WITHIN:
+                        grid.refine()
+        except NoRoom:
+            if result:
+                return result
+        if not self._with_mass():
+            raise po.BudgetExhausted("max_evaluations leaves no room for a grid.")
+        rule, posterior = self._result()
+        return rule, posterior.annotated(diagnostics=[_UNFINISHED])
+
+    def _grow(self) -> None:
+        """Evaluate batches of nodes until no grid has a frontier."""
+        strides = STRIDES[self.target.space.dim]
+        for batch in range(MOST_BATCHES):
+            stride = strides[min(batch, len(strides) - 1)]
+            nodes = [grid.next_nodes(self._cutoff, stride) for grid in self.grids]
+            counts = [len(own) for own in nodes]
+            if not any(counts) or (batch and self.found.improper):
+                return
+            if sum(counts) > self.stop.remaining:
+                raise NoRoom
+            points = [grid.place(own) for grid, own in zip(self.grids, nodes, strict=True)]
+            values = np.split(self.target.log_density(np.concatenate(points)), np.cumsum(counts))
+            busy = [k for k, count in enumerate(counts) if count]
+            claims = [self._store(k, nodes[k], points[k], values[k]) for k in busy]
+            top = max(np.fmax.reduce(grid.log_densities, axis=None) for grid in self.grids)
+            self._cutoff = top + self._log_tol - CUTOFF_MARGIN
+            for k, priorities in zip(busy, claims, strict=True):
+                for grid, own in zip(self.grids, priorities, strict=False):
+                    if (needed := own > self._cutoff).any():
+                        grid.seed(points[k][needed])
+        raise NoRoom
+
+    def _store(self, k: int, nodes: po.Array, points: po.Array, values: po.Array) -> po.Array:
+        """Record grid k's new nodes.
+
+        Returns a row for each of several grids: the points' priorities where that grid has the
+        largest share, so that mass found by one grid is not missed by the grid that owns it.
+        """
+        grid, index = self.grids[k], tuple(nodes.T)
+        logs = values + grid.stretch.log_jacobian(grid.z(nodes))
+        priorities = logs + self._moment * self._log_distances(points).max(1)
+        if len(self.grids) == 1:
+            grid.log_densities[index], grid.priorities[index] = logs, priorities
+            return np.empty((0, len(nodes)))
+        shares = self._log_shares(points)
+        grid.log_densities[index], grid.priorities[index] = logs + shares[k], priorities + shares[k]
+        return np.where(shares == shares.max(0), priorities, -np.inf)
+
+    def _log_shares(self, points: po.Array) -> po.Array:
+        """The partition of unity, one row for each grid."""
+        kernel, modes = self._partition.log_density, self.modes[:MOST_GRIDS]
+        logs = np.array([mode.log_density + kernel(mode.gaussian.whiten(points)) for mode in modes])
+        logs -= logs.max(0)
+        return np.asarray(logs - log_sum_exp(logs))
+
+    def _log_distances(self, points: po.Array) -> po.Array:
+        """For each natural value, the log of one plus its rough distance in sds."""
+        offsets = np.abs(self.target.space.natural(points) - self._centre)
+        return np.asarray(np.log1p(np.minimum(offsets / self._spread, 1e300)))
+
+    def _divergence(self) -> list[po.Diagnostic]:
+        """Name the mass or moment that is still adding up at the farthest nodes.
+
+        The grid follows a curved tail, as of a normal with unknown precision, where rays do not.
+        """
+        labels = self.target.space.layout.labels
+        for grid in self.grids:
+            if grid.reach < FARTHEST / 2:
+                continue
+            nodes = np.argwhere(grid.log_densities > -np.inf)
+            reach, logs = np.abs(grid.z(nodes)).max(1), grid.log_densities[tuple(nodes.T)]
+            outer, distances = reach > OUTER * reach.max(), self._log_distances(grid.place(nodes))
+            for order in range(3):
+                terms = logs[:, None] + order * distances
+                terms = np.exp(terms - terms.max(0))
+                shares = terms[outer].sum(0) / terms.sum(0)
+                if not shares.max() > DIVERGENT_SHARE:
+                    continue
+                if order:
+                    return [infinite_moment(labels[shares.argmax()], order)]
+                far = (terms[outer] * distances[outer]).sum(0)
+                named = itertools.compress(labels, far > NAMED_SHARE * far.max())
+                return [improper([*named], flat=False)]
+        return []
+
+    def _is_final(self, posterior: po.Posterior) -> bool:
+        if not posterior.diagnostics:
+            return self.stop.met_by(posterior)
+        # Without a mean, the evidence shows when the quantiles are resolved.
+        return (
+            any(diagnostic.improper for diagnostic in posterior.diagnostics)
+            or mass_error(posterior) < self.stop.tol / 2
+            or any(grid.step < FINEST_STEP_WITHOUT_MEAN for grid in self.grids)
+        )
+
+    def _with_mass(self) -> list[ModeGrid]:
+        return [grid for grid in self.grids if (grid.log_densities > -np.inf).any()]
+
+    def _result(self) -> tuple[Rule, po.Posterior]:
+        if not (grids := self._with_mass()):
+            refuse_as_empty(self.target)
+        rule = Rule(self.target, [grid.lattice(self._cutoff) for grid in grids])
+        diagnostics = self.found.diagnostics or self._divergence()
+        return rule, rule.posterior().annotated(diagnostics=diagnostics)

@@ -174,3 +174,13 @@ def test_refusals_cost_nothing(grid, params, error, words):
     target = po.from_log_density(lambda x: pytest.fail("evaluated"), params)
     with pytest.raises(error, match=words):
         po.infer(target, method=grid)
+
+
+@pytest.mark.parametrize(("power", "code"), [(0.3, "no_variance"), (-0.6, "improper")])
+def test_divergence_along_a_curved_tail_is_named(power, code):
+    def f(a, b):  # The marginal of a falls as |a| ** (-2 * power - 2).
+        return power * np.log(b) - b - b * a * a / 2
+
+    with pytest.warns(po.ConvergenceWarning):
+        post = po.infer(batched(f, {"a": po.real(), "b": po.positive()}), method="grid", rng=0)
+    assert [d.code for d in post.diagnostics] == [code]
