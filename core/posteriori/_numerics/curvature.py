@@ -5,6 +5,7 @@ Everything here is measured along *axes*: the rows of a `(k, dim)` matrix, each 
 
 import functools
 import math
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -16,9 +17,22 @@ from posteriori._evaluation.views import remaining
 from posteriori._model.protocols import Target
 from posteriori._numerics.differences import differences
 
-# Above this many axes, a cheap stencil is tried before the symmetric, extrapolated one.
-FEW_AXES = 12
-ACCURACY = 1e-4
+# The relative accuracy that is sought in a Hessian, and the one that will do.
+ACCURACY, ENOUGH_ACCURACY = 1e-4, 1e-3
+# A change in log density matters if it is this share of the value, and this many times the noise.
+RELATIVE_CHANGE, NOISE_MARGIN = 1e-6, 1e4
+# Noise is what a quartic leaves of so many values. Their spacing widens until most of them differ.
+NOISE_POINTS, NOISE_SPACINGS = 12, (1, 30, 1000)
+# The search for a scale: its rounds, the most that one multiplies a step by, and the log of the
+# factor by which a second difference may miss its goal.
+SCALE_ROUNDS, MOST_RESCALING, SCALE_TOLERANCE = 16, 1e3, 2.5
+EXTRAPOLATION_ROUNDS, WHITENING_ROUNDS, CHECKED_LINES = 5, 4, 6
+# An eigenvalue has a sign if its relative error is below the first, and a size if below the second.
+SIGN_ERROR, SIZE_ERROR = 0.25, 0.05
+# Whitening again helps only where it changes the log of an axis's length by more than this.
+WORTHWHILE_RESCALING = 0.7
+# The curvature must hold, to a factor of two, over this many Newton steps, within these sds.
+STEADY_STEPS, STEADY_REACH = 30, (1e-5, 0.1)
 
 
 @attrs.frozen(eq=False)
@@ -35,10 +49,13 @@ class Curvature:
         Minus the second derivative along each axis: 1, -1, or 0 where none could be measured.
     regular
         For each axis, whether the density falls as the quadratic says, well past the distance
-        to that quadratic's own maximum. It fails on ridges, plateaus, kinks and cliffs.
+        to that quadratic's own maximum. It fails on ridges, plateaus, kinks and boundaries.
     noise
         The rounding error of the log density here.
     """
+
+    # Up to this many axes a call costs more than its points, so stencils may be generous.
+    FEW_AXES: ClassVar[int] = 12
 
     axes: Array
     slope: Array
@@ -70,7 +87,7 @@ def rises(target: Target, point: Array, value: float, offsets: Array) -> Array:
 
 def _unit(value: float, noise: float) -> float:
     """A change in log density that matters, and stands well clear of rounding."""
-    return max(1.0, 1e-6 * abs(value), 1e4 * noise)
+    return max(1.0, RELATIVE_CHANGE * abs(value), NOISE_MARGIN * noise)
 
 
 def difference_step(value: float, noise: float, power: float = 1 / 4) -> float:
@@ -99,8 +116,9 @@ def rounding_noise(
         spots, rough = _roughness_filter()
         offsets = 0.1 * difference_step(value, noise) * spots[:, None] * direction
         # Values that repeat were rounded more coarsely than these steps can show.
-        for stretch in (1, 30, 1000):
-            if len(np.unique(rise := rises(target, point, value, stretch * offsets))) > 6:
+        for stretch in NOISE_SPACINGS:
+            rise = rises(target, point, value, stretch * offsets)
+            if len(np.unique(rise)) > NOISE_POINTS // 2:
                 break
         noise = max(noise, precision(target) * abs(value))
         if np.isfinite(rise).all():
@@ -111,16 +129,17 @@ def rounding_noise(
 @functools.cache
 def _roughness_filter() -> tuple[Array, Array]:
     """Uneven spots on one side of a point, and the matrix that removes a quartic from values."""
-    spots = np.arange(1, 13) + 0.4 * np.cos(np.arange(12) ** 2)
-    smooth = np.linalg.qr(np.vander(spots - 6, 5))[0]
-    return spots, np.eye(12) - smooth @ smooth.T
+    index = np.arange(NOISE_POINTS)
+    spots = index + 1 + 0.4 * np.cos(index**2)
+    smooth = np.linalg.qr(np.vander(spots - NOISE_POINTS / 2, 5))[0]
+    return spots, np.eye(NOISE_POINTS) - smooth @ smooth.T
 
 
 def find_axes(target: Target, point: Array, value: float) -> Array:
     """A diagonal matrix of each free coordinate's own scale at a point: about one conditional sd.
 
     It searches for the step whose second difference is 1, or up to `1e-6 |value|` on a steep slope,
-    and stops short of cliffs.
+    and stops short of a support boundary.
     """
     dim, noise = len(point), precision(target) * abs(value)
     least, most = _unit(0, noise), _unit(value, noise)
@@ -128,7 +147,7 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
     best, miss = steps.copy(), np.full(dim, np.inf)
     short, long = np.zeros(dim), np.full(dim, np.inf)
     todo = np.arange(dim)
-    for _ in range(16):
+    for _ in range(SCALE_ROUNDS):
         step, offsets = steps[todo], np.zeros((len(todo), dim))
         offsets[np.arange(len(todo)), todo] = step
         up, down = rises(target, point, value, np.stack([offsets, -offsets]))
@@ -138,13 +157,15 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
             off = np.abs(np.log(size))
             short[todo] = np.where(size < 1, step, short[todo])
             long[todo] = np.where(size < 1, long[todo], step)
-            guess = step * np.clip(np.nan_to_num(size, nan=np.inf) ** -0.5, 1e-3, 1e3)
+            factor = np.nan_to_num(size, nan=np.inf) ** -0.5
+            guess = step * np.clip(factor, 1 / MOST_RESCALING, MOST_RESCALING)
             bracketed = (guess > 1.5 * short[todo]) & (guess < long[todo] / 1.5)
             middle = np.sqrt(short[todo] * long[todo])
-        better, scale = off < miss[todo], step / np.sqrt(goal * np.where(off < 2.5, size, 1))
+        better, close = off < miss[todo], off < SCALE_TOLERANCE
+        scale = step / np.sqrt(goal * np.where(close, size, 1))
         best[todo[better]], miss[todo[better]] = scale[better], off[better]
         steps[todo] = np.where(bracketed | ~np.isfinite(middle) | (middle == 0), guess, middle)
-        todo = todo[~(off < 2.5) & (long[todo] > 3 * short[todo])]
+        todo = todo[~close & (long[todo] > 3 * short[todo])]
         if not len(todo):
             break
     return np.diag(best)
@@ -162,7 +183,7 @@ def derivatives(
 ) -> tuple[Array, Array]:
     """The gradient `(k,)` and Hessian `(k, k)` along axes, in one call.
 
-    Exact derivatives are used where the target has them. Entries that met a cliff are NaN.
+    Exact derivatives are used where the target has them. Entries that met zero density are NaN.
 
     Parameters
     ----------
@@ -231,7 +252,7 @@ def _extrapolated(
     steps = difference_step(value, noise, 1 / 6) * np.array([1, 0.5])
     table, rounding = _central(target, point, value, axes, steps, noise)
     least = np.inf
-    for _ in range(5):
+    for _ in range(EXTRAPOLATION_ROUNDS):
         with np.errstate(invalid="ignore"):
             refined = (4 * table[1:] - table[:-1]) / 3
             gaps = np.abs(table[1:] - table[:-1])[:, 1:]
@@ -243,10 +264,8 @@ def _extrapolated(
         if worst[at] < ACCURACY * size or least / 2 <= worst[at] < np.inf:
             break
         least = worst[at]
-        if larger := at == 0 and worst[0] < 3 * rounding[1]:
-            more = steps[0] * np.array([4.0, 2.0])
-        else:
-            more = steps[-1] * np.array([0.5, 0.25])
+        larger = at == 0 and worst[0] < 3 * rounding[1]
+        more = steps[0] * np.array([4, 2]) if larger else steps[-1] / np.array([2, 4])
         new = (more, *_central(target, point, value, axes, more, noise))
         steps, table, rounding = (
             np.concatenate([added, old] if larger else [old, added])
@@ -264,7 +283,8 @@ def _checked_cheaply(
     """One first-order stencil, whose error is judged along a few oblique lines."""
     step, k = 4 * difference_step(value, noise, 1 / 3), len(axes)
     slope, second = derivatives(target, point, value, axes, step, precise=False)
-    lines = np.cos(np.outer(np.arange(1, 7), np.arange(1, k + 1) ** 2)) * math.sqrt(2 / k)
+    lines = np.cos(np.outer(np.arange(1, CHECKED_LINES + 1), np.arange(1, k + 1) ** 2))
+    lines *= math.sqrt(2 / k)
     offsets = 8 * step * lines @ axes
     measured = rises(target, point, value, np.stack([offsets, -offsets])).sum(0) / (8 * step) ** 2
     with np.errstate(invalid="ignore"):
@@ -281,9 +301,9 @@ def _measured(
         slope = derivatives(target, point, value, axes, step, cross=False)[0]
         rounding = 8 * precision(target) * np.abs(axes) @ np.abs(exact) @ np.abs(axes.T)
         return slope, axes @ exact @ axes.T, rounding
-    if len(axes) > FEW_AXES:
+    if len(axes) > Curvature.FEW_AXES:
         found = _checked_cheaply(target, point, value, axes, noise)
-        if found[2].max() < 10 * ACCURACY:
+        if found[2].max() < ENOUGH_ACCURACY:
             return found
     return _extrapolated(target, point, value, axes, noise)
 
@@ -312,33 +332,38 @@ def curvature(
         nothing = np.empty(0)
         return Curvature(axes, nothing, nothing, nothing > 0, precision(target) * (1 + abs(value)))
     noise = rounding_noise(target, point, value, axes, measure=True)
-    for last in (False, False, False, True):
+    for rounds_left in reversed(range(WHITENING_ROUNDS)):
         slope, second, error = _measured(target, point, value, axes, noise)
         broken = ~(np.abs(second) + error < 1e100)
-        if cliff := broken.any():
-            walled = np.where(broken.diagonal().any(), broken.diagonal(), broken.any(0))
-            crossed = walled | walled[:, None] | broken
+        if cut_off := broken.any():
+            blocked = np.where(broken.diagonal().any(), broken.diagonal(), broken.any(0))
+            crossed = blocked | blocked[:, None] | broken
             second, error = np.where(crossed, 0.0, second), np.where(crossed, 0.0, error)
-        information, turn = np.linalg.eigh(-second)
+        information, rotation = np.linalg.eigh(-second)
         size = np.abs(information)
-        error = np.sqrt(((np.square(error) @ np.square(turn)) * np.square(turn)).sum(0))
+        error = np.sqrt(((np.square(error) @ np.square(rotation)) * np.square(rotation)).sum(0))
         error += 8 * DOUBLE * size.max()
-        known = size > 4 * error
+        known = error < SIGN_ERROR * size
         scale = np.where(known, size, 1.0) ** -0.5
-        # Whitening again helps only where it changes the basis by much.
-        settled = known & ((error < 10 * ACCURACY * size) | (np.abs(np.log(scale)) < 0.7))
-        if done := settled.all() or last or cliff:
-            slope = scale * (np.nan_to_num(slope) @ turn)
+        settled = (error < ENOUGH_ACCURACY * size) | (np.abs(np.log(scale)) < WORTHWHILE_RESCALING)
+        done = (known & settled).all() or cut_off or not rounds_left
+        if done:
+            slope = scale * (np.nan_to_num(slope) @ rotation)
         else:
             scale = np.where(known, scale, np.clip(error, 1e-6, 1e6) ** -0.5)
-        axes = scale[:, None] * (turn.T @ axes)
+        axes = scale[:, None] * (rotation.T @ axes)
         if done:
             break
         noise = max(noise, rounding_noise(target, point, value, axes))
-    found = Curvature(axes, slope, np.sign(information) * known, error < 0.05 * size, noise)
-    # As in Kantorovich's theorem: a small gradient shows a mode only if the curvature is steady.
-    reach = max(1e-5, min(0.1, 30 * math.sqrt(found.gain)), 5 * math.sqrt(noise))
-    fall = -rises(target, point, value, reach * np.stack([axes, -axes])).sum(0) / reach**2
-    return attrs.evolve(
-        found, regular=found.regular & (fall > 0.5) & (fall < 2) & (information > 0)
-    )
+    signs = np.where(known, np.sign(information), 0)
+    found = Curvature(axes, slope, signs, error < SIZE_ERROR * size, noise)
+    return attrs.evolve(found, regular=found.regular & _is_steady(target, point, value, found))
+
+
+def _is_steady(target: Target, point: Array, value: float, found: Curvature) -> Array:
+    """As in Kantorovich's theorem, a small gradient shows a mode only if the curvature holds."""
+    least, most = STEADY_REACH
+    reach = max(least, min(most, STEADY_STEPS * math.sqrt(found.gain)), 5 * math.sqrt(found.noise))
+    offsets = reach * np.stack([found.axes, -found.axes])
+    fall = -rises(target, point, value, offsets).sum(0) / reach**2
+    return np.asarray((fall > 0.5) & (fall < 2) & (found.information > 0))

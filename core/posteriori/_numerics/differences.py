@@ -32,7 +32,7 @@ def differences(
         point is `2 dim` evaluations without them and `dim (dim + 3) / 2` with them.
 
     Returns `(n, dim)` and `(n, dim, dim)`, with NaN in any entry whose stencil met zero density.
-    Beside such a cliff, the first difference is taken on the side that has density.
+    Beside such a support boundary, the first difference is taken on the side that has density.
     """
     n, dim, width = steps.shape
     first, second = _pairs(dim if cross else 0)
@@ -45,13 +45,13 @@ def differences(
         found.append(target.log_density(stencil.reshape(-1, width)).reshape(n, -1))
     rise = np.concatenate(found, axis=1) - values[:, None]
     with np.errstate(all="ignore"):
-        if cliffs := not np.isfinite(rise).all():
+        if cut_off := not np.isfinite(rise).all():
             rise[~np.isfinite(rise)] = np.nan
         up, down = rise[:, :dim], rise[:, dim : 2 * dim]
-        slope, curvature = (up - down) / 2, np.zeros((n, dim, dim))
-        if cliffs:
-            slope = np.where(np.isnan(up), -down, np.where(np.isnan(down), up, slope))
-        curvature.reshape(n, -1)[:, :: dim + 1] = up + down
+        gradient, hessian = (up - down) / 2, np.zeros((n, dim, dim))
+        if cut_off:
+            gradient = np.where(np.isnan(up), -down, np.where(np.isnan(down), up, gradient))
+        hessian.reshape(n, -1)[:, :: dim + 1] = up + down
         mixed = rise[:, 2 * dim :] - up[:, first] - up[:, second]
-    curvature[:, first, second] = curvature[:, second, first] = mixed
-    return slope, curvature
+    hessian[:, first, second] = hessian[:, second, first] = mixed
+    return gradient, hessian

@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.optimization.steps import secant_leg
-from posteriori_plugins.optimization.verify import climb
+from posteriori_plugins.optimization.steps import bfgs_iterations
+from posteriori_plugins.optimization.verify import maximize_and_verify
 
 
 @attrs.frozen(kw_only=True)
@@ -13,8 +13,8 @@ class BFGS:
     """Climb to a mode by BFGS steps, each with a whole line search in one call.
 
     Gradients are exact if the target has them, and otherwise differences in the basis that the
-    BFGS matrix whitens. That matrix reflects the path taken, so where the climb ends a Hessian is
-    measured, which either confirms a local mode or restarts the climb.
+    BFGS matrix whitens. That matrix reflects the path taken, so where the search ends a Hessian is
+    measured, which either confirms a local mode or restarts the search.
 
     Parameters
     ----------
@@ -31,4 +31,4 @@ class BFGS:
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
     ) -> po.Mode:
-        return climb(target, rng, start, secant_leg, self.max_iterations)
+        return maximize_and_verify(target, rng, start, bfgs_iterations, self.max_iterations)

@@ -4,13 +4,12 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.optimization.steps import (
-    FEW_AXES,
-    OptimizerState,
-    newton_steps,
-    secant_steps,
-)
-from posteriori_plugins.optimization.verify import climb
+from posteriori.toolkit import Curvature
+from posteriori_plugins.optimization.steps import OptimizerState, bfgs_steps, newton_steps
+from posteriori_plugins.optimization.verify import maximize_and_verify
+
+# Newton steps between checks of the bounds and the noise.
+INNER_ITERATIONS = 6
 
 
 @attrs.frozen(kw_only=True)
@@ -37,12 +36,12 @@ class Newton:
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
     ) -> po.Mode:
-        return climb(target, rng, start, _leg, self.max_iterations)
+        return maximize_and_verify(target, rng, start, _inner_iterations, self.max_iterations)
 
 
-def _leg(state: OptimizerState) -> bool:
+def _inner_iterations(state: OptimizerState) -> bool:
     size = len(state.axes)
-    if size <= FEW_AXES or getattr(state.target, "hessian", None):
-        return newton_steps(state, 6)
+    if size <= Curvature.FEW_AXES or getattr(state.target, "hessian", None):
+        return newton_steps(state, INNER_ITERATIONS)
     # As many gradients as cost one Hessian, so neither kind of step can waste more than half.
-    return secant_steps(state, 4 + size // 4) or newton_steps(state, 1)
+    return bfgs_steps(state, 4 + size // 4) or newton_steps(state, 1)

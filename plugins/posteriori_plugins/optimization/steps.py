@@ -1,4 +1,4 @@
-"""The steps of one careful climb to a mode, shared by Newton and BFGS."""
+"""The steps of one search for a mode, shared by Newton and BFGS."""
 
 import math
 
@@ -6,22 +6,36 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import Curvature
 
-# Past these, a climb is running off to infinity.
+# Past these, a search is running off to infinity.
 HUGE_VALUE, HUGE_POINT = 1e30, 1e100
-# Up to this many axes, a call costs more than its points, so stencils may be generous.
-FEW_AXES = 12
 # A second derivative this large, along axes of about one sd, shows that they are far too long.
-EXPLOSIVE = 1e12
+# They are then shrunk by this factor, until so many tries.
+EXPLOSIVE, SHRINK, SHRINK_TRIES = 1e12, 0.05, 4
+# Multiples of a full step that one call tries. Those of BACKTRACKING follow if none rises.
 NEWTON_LENGTHS = np.array([0.5, 1.0, 2.0, 4.0])
 TRUST_RADII = np.array([0.5, 0.15, 0.04, 0.01])
-SECANT_LENGTHS = np.array([0.1, 0.4, 1.0, 2.0, 4.0])
-RETREAT = 4.0 ** -np.arange(1, 9)
+BFGS_LENGTHS = np.array([0.1, 0.4, 1.0, 2.0, 4.0])
+BACKTRACKING = 4.0 ** -np.arange(1, 9)
+# `max_step` grows by this whenever the best step was cut to it.
+STEP_GROWTH = 4
+# Newton's method stops after a step that promises less than this.
+LAST_GAIN = 1e-7
+# Eigenvalues are raised to a share of the largest, plus a constant, to keep a step finite.
+RELATIVE_FLOOR, ABSOLUTE_FLOOR = 1e-12, 1e-8
+# An axis is flat below this curvature, and idle if its gradient is also below the second.
+FLAT_CURVATURE, FLAT_GRADIENT = 1e-4, 1e-9
+# Squared gradients at which BFGS has converged, and at which it is worth extra steps to finish.
+CONVERGED, NEARLY_CONVERGED = 1e-11, 1e-6
+# The curvature condition: the least cosine between a step and the gradient's fall over it.
+LEAST_COSINE = 1e-10
+BFGS_INNER_ITERATIONS = 25
 
 
 @attrs.define(eq=False)
 class OptimizerState:
-    """Where a climb has got to.
+    """Where a search has got to.
 
     Attributes
     ----------
@@ -30,9 +44,9 @@ class OptimizerState:
         that are held on a bound have no row, and zero columns.
     roughness
         Rounding error that was measured, beyond what formulas predict.
-    max_relative_step, room
-        No step moves a coordinate by more than `max_relative_step` times its size, plus its `room`. The
-        longest steps that climb tend to land on a plateau where part of the model has died out.
+    max_relative_step, max_step
+        No step moves a coordinate by more than the first times its size, plus the second. The
+        longest steps that rise tend to land on a plateau where part of the model has died out.
     """
 
     target: po.Target
@@ -42,44 +56,53 @@ class OptimizerState:
     iterations_left: int
     roughness: float = 0.0
     max_relative_step: float = 1.0
-    room: po.Array | float = math.inf
-    legs: int = 0
+    max_step: po.Array | float = math.inf
+    outer_iterations: int = 0
 
     @property
     def runaway(self) -> bool:
-        if self.value > HUGE_VALUE or np.abs(self.point).max() < math.log(HUGE_POINT):
-            return self.value > HUGE_VALUE
+        if self.value > HUGE_VALUE:
+            return True
+        if np.abs(self.point).max() < math.log(HUGE_POINT):  # Not even its exponential is huge.
+            return False
         return bool(np.abs(self.target.space.natural(self.point[None])).max() > HUGE_POINT)
 
     @property
     def held(self) -> po.Array:
         return np.asarray(~self.axes.any(0))
 
+    def reset_axes(self, held: po.Array | None = None) -> None:
+        """Measure an axis along each coordinate that is not held."""
+        axes = po.find_axes(self.target, self.point, self.value)
+        self.axes = axes if held is None else axes[~held]
+
     def noise(self, measure: bool = False) -> float:
         found = po.rounding_noise(self.target, self.point, self.value, self.axes, measure=measure)
-        self.roughness = found if measure else self.roughness
+        if measure:
+            self.roughness = found
         return max(self.roughness, found)
 
     def derivatives(self, noise: float, cross: bool) -> tuple[po.Array, po.Array]:
-        """The gradient and Hessian along the axes, which shrink if they reach over a cliff."""
-        step, few = po.difference_step(self.value, noise), len(self.axes) <= FEW_AXES
-        for last in (False, False, False, True):
-            slope, second = po.derivatives(
+        """The gradient and Hessian along the axes, which shrink if they reach past the support."""
+        step, few = po.difference_step(self.value, noise), len(self.axes) <= Curvature.FEW_AXES
+        for tries_left in reversed(range(SHRINK_TRIES)):
+            gradient, hessian = po.derivatives(
                 self.target, self.point, self.value, self.axes, step, cross=cross, precise=few
             )
-            if np.abs(second).max() < EXPLOSIVE and math.isfinite(slope.sum()):
-                return slope, second
-            long = ~((np.abs(second.diagonal()) < EXPLOSIVE) & np.isfinite(slope))
-            if last or not long.any():
+            if np.abs(hessian).max() < EXPLOSIVE and math.isfinite(gradient.sum()):
+                return gradient, hessian
+            long = ~((np.abs(hessian.diagonal()) < EXPLOSIVE) & np.isfinite(gradient))
+            if not (tries_left and long.any()):
                 break
-            self.axes = np.where(long, 0.05, 1)[:, None] * self.axes
-        usable = np.abs(second) < HUGE_POINT
-        return np.where(np.isfinite(slope), slope, 0), np.where(usable, second, -np.eye(len(slope)))
+            self.axes = np.where(long, SHRINK, 1)[:, None] * self.axes
+        hessian = np.where(np.abs(hessian) < HUGE_POINT, hessian, -np.eye(len(hessian)))
+        return np.where(np.isfinite(gradient), gradient, 0), hessian
 
     def best_of(self, steps: po.Array, slack: float = 0.0) -> po.Array | None:
         """Take the best of several steps along the axes, unless it falls by more than `slack`."""
         moves = steps @ self.axes
-        excess = (np.abs(moves) / (self.max_relative_step * np.abs(self.point) + self.room)).max(1)
+        allowed = self.max_relative_step * np.abs(self.point) + self.max_step
+        excess = (np.abs(moves) / allowed).max(1)
         cut = np.maximum(excess, 1)[:, None]
         points = self.point + moves / cut
         values = self.target.log_density(points)
@@ -88,20 +111,39 @@ class OptimizerState:
             return None
         self.point, self.value = points[best], float(values[best])
         if excess[best] > 1:
-            self.room = 4 * self.room
+            self.max_step = STEP_GROWTH * self.max_step
         return np.asarray(steps[best] / cut[best])
 
 
-def _trusted_steps(slope: po.Array, information: po.Array, radii: po.Array) -> po.Array:
+def _trust_region_steps(gradient: po.Array, information: po.Array, radii: po.Array) -> po.Array:
     """For each radius, the step of that length that climbs most on a concave quadratic."""
-    shift = np.maximum((np.abs(slope) / radii[:, None] - information).max(1), 0)
+    shift = np.maximum((np.abs(gradient) / radii[:, None] - information).max(1), 0)
     for _ in range(2):
         total = information + shift[:, None]
-        squares = np.square(slope / total)
+        squares = np.square(gradient / total)
         length = squares.sum(1)
         # Newton's method on the secular equation, which it approaches from below.
         shift = np.maximum(shift + length / (squares / total).sum(1) * (length**0.5 / radii - 1), 0)
-    return np.asarray(slope / (information + shift[:, None]))
+    return np.asarray(gradient / (information + shift[:, None]))
+
+
+def _newton_step(
+    state: OptimizerState, gradient: po.Array, information: po.Array, noise: float
+) -> bool:
+    """One step along the Hessian's principal axes. Says whether another is worth taking."""
+    newton = gradient / information
+    gain, length = float(gradient @ newton) / 2, math.hypot(*newton)
+    if not 0 < length < math.inf:
+        return False
+    if gain < LAST_GAIN + noise:
+        state.best_of(newton[None], slack=4 * noise)
+        return False
+    radii = length * TRUST_RADII
+    steps = [np.outer(NEWTON_LENGTHS, newton), _trust_region_steps(gradient, information, radii)]
+    if state.best_of(np.concatenate(steps)) is not None:
+        return True
+    shorter = _trust_region_steps(gradient, information, radii[-1] * BACKTRACKING)
+    return state.best_of(shorter) is not None
 
 
 def newton_steps(state: OptimizerState, count: int) -> bool:
@@ -112,62 +154,53 @@ def newton_steps(state: OptimizerState, count: int) -> bool:
     for _ in range(min(count, state.iterations_left)):
         state.iterations_left -= 1
         noise = state.noise()
-        slope, second = state.derivatives(noise, cross=True)
-        signed, turn = np.linalg.eigh(-second)
-        state.axes, slope, size = turn.T @ state.axes, slope @ turn, np.abs(signed)
-        information = np.maximum(size, 1e-12 * size.max() + 1e-8)
-        newton = slope / information
-        gain, length = float(slope @ newton) / 2, math.hypot(*newton)
-        if not 0 < length < math.inf:
-            final = True
-        elif final := gain < 1e-7 + noise:
-            state.best_of(newton[None], slack=4 * noise)
-        else:
-            radii = length * TRUST_RADII
-            steps = [np.outer(NEWTON_LENGTHS, newton), _trusted_steps(slope, information, radii)]
-            final = state.best_of(np.concatenate(steps)) is None and (
-                state.best_of(_trusted_steps(slope, information, radii[-1] * RETREAT)) is None
-            )
-        # An axis with neither slope nor curvature would otherwise grow for ever.
-        silent = (size < 1e-4) & (np.abs(slope) < 1e-9 + 1e3 * noise)
-        state.axes = np.where(silent, 1, np.maximum(size, 1e-4) ** -0.5)[:, None] * state.axes
-        if final or state.runaway:
+        gradient, hessian = state.derivatives(noise, cross=True)
+        signed, rotation = np.linalg.eigh(-hessian)
+        state.axes, gradient, size = rotation.T @ state.axes, gradient @ rotation, np.abs(signed)
+        information = np.maximum(size, RELATIVE_FLOOR * size.max() + ABSOLUTE_FLOOR)
+        going_on = _newton_step(state, gradient, information, noise)
+        # An axis with neither gradient nor curvature would otherwise grow for ever.
+        idle = (size < FLAT_CURVATURE) & (np.abs(gradient) < FLAT_GRADIENT + 1e3 * noise)
+        lengths = np.where(idle, 1, np.maximum(size, FLAT_CURVATURE) ** -0.5)
+        state.axes = lengths[:, None] * state.axes
+        if not going_on or state.runaway:
             return True
     return False
 
 
-def secant_steps(state: OptimizerState, count: int) -> bool:
+def bfgs_steps(state: OptimizerState, count: int) -> bool:
     """BFGS steps. The axes are a square root of its matrix, so the step is the gradient itself.
 
     Says whether there is nothing more to gain.
     """
-    noise, height = state.noise(), state.value
-    slope = state.derivatives(noise, cross=False)[0]
+    noise, value_at_noise = state.noise(), state.value
+    gradient = state.derivatives(noise, cross=False)[0]
     for taken in range(min(2 * count, state.iterations_left)):
         # This near the end, a few more steps cost less than whatever would follow them.
-        if taken >= count and slope @ slope > 1e-6:
+        if taken >= count and gradient @ gradient > NEARLY_CONVERGED:
             break
         state.iterations_left -= 1
-        if not 1e-11 + noise / 10 < slope @ slope < math.inf:
+        if not CONVERGED + noise / 10 < gradient @ gradient < math.inf:
             return True
-        if (step := state.best_of(np.outer(SECANT_LENGTHS, slope))) is None:
-            step = state.best_of(np.outer(SECANT_LENGTHS[0] * RETREAT, slope))
+        if (step := state.best_of(np.outer(BFGS_LENGTHS, gradient))) is None:
+            step = state.best_of(np.outer(BFGS_LENGTHS[0] * BACKTRACKING, gradient))
         if step is None or state.runaway:
             return True
         axes = state.axes
         # Each estimate inverts the axes, which would cost more than the rest of the step.
-        if not 0.5 * abs(height) <= abs(state.value) <= 2 * abs(height):
-            noise, height = state.noise(), state.value
+        if not 0.5 * abs(value_at_noise) <= abs(state.value) <= 2 * abs(value_at_noise):
+            noise, value_at_noise = state.noise(), state.value
         new = state.derivatives(noise, cross=False)[0]
-        change = slope - new
-        bend, length = float(step @ change), math.hypot(*step)
-        if state.axes is axes and bend > 1e-10 * length * math.hypot(*change):
-            lever = step / (length * math.sqrt(bend)) - change / bend
+        change = gradient - new
+        curving, length = float(step @ change), math.hypot(*step)
+        if state.axes is axes and curving > LEAST_COSINE * length * math.hypot(*change):
+            lever = step / (length * math.sqrt(curving)) - change / curving
             state.axes = axes + np.outer(lever, step @ axes)
             new = new + lever * (step @ new)
-        slope = new
+        gradient = new
     return False
 
 
-def secant_leg(state: OptimizerState) -> bool:
-    return secant_steps(state, 25)
+def bfgs_iterations(state: OptimizerState) -> bool:
+    """The BFGS steps between checks of the bounds and the noise."""
+    return bfgs_steps(state, BFGS_INNER_ITERATIONS)

@@ -1,4 +1,4 @@
-"""Climbing until a measured Hessian confirms a mode, or saying why none does."""
+"""Maximising until a measured Hessian confirms a mode, or saying why none does."""
 
 from collections.abc import Callable
 
@@ -9,32 +9,50 @@ import posteriori as po
 from posteriori.toolkit import Curvature, remaining
 from posteriori_plugins.optimization import termination
 from posteriori_plugins.optimization.starts import initial_points
-from posteriori_plugins.optimization.steps import FEW_AXES, OptimizerState, secant_leg
+from posteriori_plugins.optimization.steps import (
+    BFGS_INNER_ITERATIONS,
+    OptimizerState,
+    bfgs_iterations,
+)
+from posteriori_plugins.optimization.termination import LEAST_DIFFERENCE
 
 # Takes a few steps, and says whether it then has nothing more to gain.
-Leg = Callable[[OptimizerState], bool]
+InnerIterations = Callable[[OptimizerState], bool]
 
-# The max_relative_step of each path, and its first room in sds. The second takes secant steps.
-PATHS = ((1.0, 3.0), (0.6, 30.0), (0.3, 0.3), (3.0, 1e3))
-SHORT_CLIMB = 2
-INWARD = np.arange(40.0, -40, -1)
-RIVALS, MOST_MODES = 33, 6
+# Ways to search, tried in turn: `max_relative_step`, the first `max_step` in sds, and the
+# iterations that replace the method's own.
+PATHS = ((1.0, 3.0, None), (0.6, 30.0, bfgs_iterations), (0.3, 0.3, None), (3.0, 1e3, None))
+# A search of more outer iterations than this may have strayed.
+SHORT_SEARCH = 2
+MOST_STARTS, MOST_MODES = 33, 6
+# No other path can mend these.
 FINAL = {"budget", "iterations", "unbounded"}
+# A log or a logit is tried on its bound if one outer iteration takes it this much further out and
+# past the second; or if the search ends with its sd above the third.
+DRIFT, FAR_OUT, HUGE_SD = 3, 5, 10
+# Positions of a log or a logit on the way in from its bound, and the fall at which to stop.
+INWARD, INWARD_FALL = np.arange(40.0, -40, -1), 1e-3
+# Rounding above this can hide a rise off a bound, and above the second it defeats polishing.
+HIDING_ROUNDING, POLISHING_ROUNDING = 1e-9, 1e-7
+# What a Newton step promises: at a confirmed mode, where polishing helps, and where it is nothing.
+CONFIRMED_GAIN, POLISHING_GAINS, NO_GAIN = 1e-10, (1e-13, 1e-4), 1e-20
+# Hessians measured after the first, with few axes and with many. The last few are not for polish.
+ATTEMPTS, COSTLY_ATTEMPTS, RESERVED_ATTEMPTS = 20, 8, 3
 
 
-def climb(
+def maximize_and_verify(
     target: po.Target,
     rng: np.random.Generator,
     start: po.Array | None,
-    leg: Leg,
+    iterate: InnerIterations,
     max_iterations: int,
 ) -> po.Mode:
-    """Climb from the start, or else to the highest mode whose basin a initial_points has touched."""
-    points, values = (found[:RIVALS] for found in _starts(target, rng, start))
-    modes = [_by_paths(target, points, values, leg, max_iterations)]
-    # A initial_points's best point may lie under a lower peak than its next best do.
+    """The mode above the start, or else the highest whose basin holds an initial point."""
+    points, values = (found[:MOST_STARTS] for found in _starts(target, rng, start))
+    modes = [_by_paths(target, points, values, iterate, max_iterations)]
+    # The best initial point may lie under a lower mode than the next best do.
     while len(points) > 1 and modes[-1].converged and len(modes) < MOST_MODES:
-        # Far enough down, even the way to a lone peak has its dips.
+        # Far enough down, even the way to a lone mode has its dips.
         near = 1 + np.flatnonzero(values[1:] > modes[0].log_density - 20 * (2 + len(points.T)))
         points, values = points[near], values[near]
         if not 0 < 2 * len(points) <= remaining(target):
@@ -43,10 +61,11 @@ def climb(
         if not len(points := points[apart]):
             break
         values = values[apart]
-        rival = _by_paths(target, points[:1], values[:1], leg, max_iterations)
-        if not rival.converged or any(abs(rival.log_density - m.log_density) < 1e-6 for m in modes):
+        other = _by_paths(target, points[:1], values[:1], iterate, max_iterations)
+        known = any(abs(other.log_density - m.log_density) < LEAST_DIFFERENCE for m in modes)
+        if known or not other.converged:
             break
-        modes.append(rival)
+        modes.append(other)
     return max(modes, key=lambda mode: mode.log_density)
 
 
@@ -55,59 +74,57 @@ def _across_a_valley(
 ) -> po.Array:
     """For each point, whether the straight way to the mode leads downhill."""
     between = points + np.array([0.3, 0.6])[:, None, None] * (mode.point - points)
-    heights = target.log_density(between.reshape(-1, len(mode.point))).reshape(2, -1)
-    return np.asarray((heights < np.stack([values, heights[0]]) - 0.5).any(0))
+    along = target.log_density(between.reshape(-1, len(mode.point))).reshape(2, -1)
+    return np.asarray((along < np.stack([values, along[0]]) - 0.5).any(0))
 
 
 def _by_paths(
-    target: po.Target, points: po.Array, values: po.Array, leg: Leg, max_iterations: int
+    target: po.Target,
+    points: po.Array,
+    values: po.Array,
+    iterate: InnerIterations,
+    max_iterations: int,
 ) -> po.Mode:
-    """A climb that fails, or is long enough to have strayed, is checked by another path."""
-    best = None
-    for path, (max_relative_step, room) in enumerate(PATHS):
+    """A search that fails, or is long enough to have strayed, is checked by another path."""
+    best, identity = None, np.eye(target.space.dim)
+    for path, (max_relative_step, max_step, instead) in enumerate(PATHS):
         at = min(path, len(points) - 1)
-        state = OptimizerState(
-            target, points[at], float(values[at]), np.eye(len(points.T)), max_iterations
-        )
+        state = OptimizerState(target, points[at], float(values[at]), identity, max_iterations)
         try:
             with np.errstate(all="ignore"):
-                state.axes = po.find_axes(target, state.point, state.value)
-                state.max_relative_step, state.room = (
-                    max_relative_step,
-                    room * state.axes.diagonal(),
-                )
-                mode = _confirmed(state, secant_leg if path == 1 else leg)
+                state.reset_axes()
+                state.max_relative_step = max_relative_step
+                state.max_step = max_step * state.axes.diagonal()
+                mode = _verified(state, instead or iterate)
         except _Pole as pole:
             mode = _stopped(state, termination.pole(state, pole.args[0]))
         except po.BudgetExhausted:
             mode = _stopped(state, termination.out_of_budget())
-        slack = 1e-6 + 10 * state.roughness
-        agreed = best is not None and abs(mode.log_density - best.log_density) <= slack
-        if best is None or (
-            _distance(mode) < _distance(best) if agreed else mode.log_density > best.log_density
-        ):
-            best = mode
-        easy = not (path or _strayed(state))
-        if mode.converged and (easy or agreed):
-            break
+        if best is None:
+            best, trusted = mode, not _strayed(state)
+        elif abs(mode.log_density - best.log_density) <= LEAST_DIFFERENCE + 10 * state.roughness:
+            best, trusted = min(best, mode, key=_remaining_gain), True
+        else:
+            best, trusted = max(best, mode, key=lambda each: each.log_density), False
+        if mode.converged:
+            if trusted:
+                break
         # Three failures are enough, unless another path shows that there is a mode to improve on.
-        if not mode.converged and (
-            mode.diagnostics[0].code in FINAL or (path >= 2 and not best.converged)
-        ):
+        elif mode.diagnostics[0].code in FINAL or (path >= 2 and not best.converged):
             break
     assert best is not None
     return best
 
 
-def _distance(mode: po.Mode) -> float:
+def _remaining_gain(mode: po.Mode) -> float:
     """How far short of a regular mode it is, if it is known to be near one."""
     found = mode.curvature
     return found.gain if found and mode.converged and found.regular.all() else np.inf
 
 
 def _strayed(state: OptimizerState) -> bool:
-    """Whether the climb was long for its few dimensions."""
-    return state.legs > SHORT_CLIMB and len(state.point) <= FEW_AXES
+    """Whether the search was long for its few dimensions."""
+    return state.outer_iterations > SHORT_SEARCH and len(state.point) <= Curvature.FEW_AXES
 
 
 def _starts(
@@ -125,14 +142,14 @@ def _starts(
     return points, values
 
 
-def _stopped(state: OptimizerState, doubt: po.Diagnostic) -> po.Mode:
+def _stopped(state: OptimizerState, diagnostic: po.Diagnostic) -> po.Mode:
     # The axes, none of them regular, are still a guess for whoever must make do without a mode.
     unknown = np.zeros(len(state.axes))
     return po.Mode(
         point=state.point,
         log_density=state.value,
         converged=False,
-        diagnostics=[doubt],
+        diagnostics=[diagnostic],
         curvature=Curvature(state.axes, unknown, unknown, unknown > 0, state.roughness),
     )
 
@@ -153,21 +170,20 @@ def _slide(state: OptimizerState, movable: po.Array) -> bool:
     if slid.pole is not None:
         raise _Pole(slid.pole)
     if changed:
-        state.axes = po.find_axes(target, state.point, state.value)[~now_held]
+        state.reset_axes(now_held)
     return bool(changed)
 
 
-def _ascend(state: OptimizerState, leg: Leg) -> None:
+def _ascend(state: OptimizerState, iterate: InnerIterations) -> None:
     """Climb until there is nothing to gain, on the bounds or off them."""
     while state.iterations_left > 0 and not state.runaway:
         before = state.point
-        state.legs += 1
-        finished = not len(state.axes) or leg(state)
+        state.outer_iterations += 1
+        finished = not len(state.axes) or iterate(state)
         outward = np.abs(state.point) - np.abs(before)
-        drifting = (outward > 3) & (np.abs(state.point) > 5)
+        drifting = (outward > DRIFT) & (np.abs(state.point) > FAR_OUT)
         if finished:
-            # Near a bound, the sd of a log or a logit becomes huge.
-            drifting |= state.held | (np.abs(state.axes).max(0, initial=0) > 10)
+            drifting |= state.held | (np.abs(state.axes).max(0, initial=0) > HUGE_SD)
         if _slide(state, drifting):
             state.iterations_left -= 1
         elif finished:
@@ -185,67 +201,74 @@ def _leave_a_bound(state: OptimizerState) -> bool:
         points = np.tile(state.point, (len(INWARD), 1))
         points[:, axis] = np.sign(state.point[axis]) * INWARD
         values = state.target.log_density(points)
-        at = int((values < state.value - 1e-3 - 100 * state.roughness).argmax())
+        at = int((values < state.value - INWARD_FALL - 100 * state.roughness).argmax())
         if not (at and values[at] > -np.inf):
             continue
-        trial = attrs.evolve(state, point=points[at], value=float(values[at]), iterations_left=25)
-        secant_leg(trial)
+        trial = attrs.evolve(state, point=points[at], value=float(values[at]))
+        trial.iterations_left = BFGS_INNER_ITERATIONS
+        bfgs_iterations(trial)
         if trial.value > state.value + 10 * state.roughness:
-            moving = ~state.held | (np.arange(len(state.point)) == axis)
+            held = state.held
+            held[axis] = False
             state.point, state.value = trial.point, trial.value
-            state.axes = po.find_axes(state.target, state.point, state.value)[moving]
+            state.reset_axes(held)
             return True
     return False
 
 
 def _polish(state: OptimizerState, found: Curvature) -> bool:
-    """Near a mode, take Newton's step on the measured curvature, which is finer than the climb's.
+    """Near a mode, take Newton's step on the measured curvature, which is finer than the search's.
 
     In a sharply curved valley it may fall a little, which the next one makes good.
     """
-    near = (found.information > 0).all() and 1e-13 < found.gain < 1e-4
-    slack = 4 * found.noise + 100 * found.gain
-    return bool(near) and state.best_of(found.slope[None], slack) is not None
+    least, most = POLISHING_GAINS
+    if not ((found.information > 0).all() and least < found.gain < most):
+        return False
+    return state.best_of(found.slope[None], slack=4 * found.noise + 100 * found.gain) is not None
 
 
-def _confirmed(state: OptimizerState, leg: Leg) -> po.Mode:
+def _verified(state: OptimizerState, iterate: InnerIterations) -> po.Mode:
+    """Ascend and measure the curvature, until it confirms a mode or nothing else can be tried."""
     dim, polished, rescaled = len(state.point), False, False
-    doubt: po.Diagnostic | None = termination.out_of_iterations()
-    for attempts_left in range(20 if dim <= FEW_AXES else 8, -1, -1):
+    attempts = ATTEMPTS if dim <= Curvature.FEW_AXES else COSTLY_ATTEMPTS
+    for attempts_left in range(attempts, -1, -1):
         if not polished:
-            _ascend(state, leg)
+            _ascend(state, iterate)
         if state.runaway:
             return _stopped(state, termination.unbounded(state))
         found = po.curvature(state.target, state.point, state.value, state.axes)
         state.axes, state.roughness = found.axes, found.noise
         regular, rounding, polished = found.regular.all(), 4 * found.noise, False
-        if regular and found.gain < 1e-10 + rounding:
-            # A long climb suggests a curved valley, where the information changes within 1e-4 sd.
-            fussy = _strayed(state) and attempts_left > 3 and rounding < 1e-7
-            if (polished := fussy and _polish(state, found)) or (
-                rounding > 1e-9 and _leave_a_bound(state)
-            ):
+        if regular and found.gain < CONFIRMED_GAIN + rounding:
+            # A long search suggests a curved valley, where the information changes within 1e-4 sd.
+            curved = _strayed(state) and rounding < POLISHING_ROUNDING
+            polished = curved and attempts_left > RESERVED_ATTEMPTS and _polish(state, found)
+            if polished or (rounding > HIDING_ROUNDING and _leave_a_bound(state)):
                 continue
             # The last Newton step is too small to change the curvature, or to see in the density.
-            if found.gain > 1e-20 + found.noise**2:
+            if found.gain > NO_GAIN + found.noise**2:
                 state.best_of(found.slope[None], slack=rounding)
-            doubt = termination.too_rough(found)
-        elif state.iterations_left <= 0:
-            doubt = termination.out_of_iterations()
-        elif attempts_left and (
-            (not regular and _slide(state, np.ones(dim, dtype=bool)))
-            or (polished := _polish(state, found))
-            or termination.escape(state, found)
-        ):
-            continue
-        elif attempts_left and not (rescaled or found.information.all()):
-            # Axes that date from a far steeper place are too short to show any curvature.
-            state.axes = po.find_axes(state.target, state.point, state.value)[~state.held]
-            rescaled = True
-            continue
-        else:
-            doubt = termination.explain(state, found)
-        break
-    if doubt:
-        return _stopped(state, doubt)
+            return _concluded(state, found, termination.too_rough(found))
+        if state.iterations_left <= 0:
+            break
+        if attempts_left:
+            if not regular and _slide(state, np.ones(dim, dtype=bool)):
+                continue
+            polished = _polish(state, found)
+            if polished or termination.escape(state, found):
+                continue
+            if not (rescaled or found.information.all()):
+                # Axes that date from a far steeper place are too short to show any curvature.
+                state.reset_axes(state.held)
+                rescaled = True
+                continue
+        return _concluded(state, found, termination.explain(state, found))
+    return _stopped(state, termination.out_of_iterations())
+
+
+def _concluded(
+    state: OptimizerState, found: Curvature, diagnostic: po.Diagnostic | None
+) -> po.Mode:
+    if diagnostic:
+        return _stopped(state, diagnostic)
     return po.Mode(point=state.point, log_density=state.value, converged=True, curvature=found)
