@@ -17,13 +17,13 @@ FEW_POINTS = 500
 FEWEST_STEPS = 4
 
 
-def to_arviz(posterior: Solution, n: int, rng: np.random.Generator) -> Any:
+def to_arviz(solution: Solution, n: int, rng: np.random.Generator) -> Any:
     """A DataTree of about `n` draws."""
-    arviz, layout = import_extra("arviz", "arviz"), posterior.names.layout
+    arviz, layout = import_extra("arviz", "arviz"), solution.names.layout
     if taken := {"chain", "draw"} & layout.shapes.keys():
         raise TargetError(f"ArviZ keeps the name {taken.pop()!r} for an axis. Choose another.")
     samples = (
-        posterior.interpolation.for_draws(n, rng) if posterior.interpolation else posterior.samples
+        solution.interpolation.for_draws(n, rng) if solution.interpolation else solution.samples
     )
     draws = layout.split(samples.table.T[as_chains(samples.weighted, n, rng)])
     used, variables, dims = set(layout.shapes), {}, {}
@@ -40,7 +40,7 @@ def to_arviz(posterior: Solution, n: int, rng: np.random.Generator) -> Any:
     for name, variable in variables.items():
         if variable != name:
             data.posterior[variable].attrs["long_name"] = name
-    data.posterior.attrs.update(_attributes(posterior))
+    data.posterior.attrs.update(_attributes(solution))
     return data
 
 
@@ -76,7 +76,7 @@ def as_chains(weighted: WeightedSample, n: int, rng: np.random.Generator) -> Arr
 
 
 def _distinct_draws(weighted: WeightedSample, n: int) -> int:
-    """`n`, or for a poor weighted what it is worth, so that no order can make it look better."""
+    """`n`, or for a poor sample what it is worth, so that no order can make it look better."""
     _, error, sd, _ = weighted.own_moments
     varied = np.ptp(weighted.table, axis=1) > 0
     # Particles of one replicate can depend on each other in ways that only their errors show.
@@ -86,16 +86,16 @@ def _distinct_draws(weighted: WeightedSample, n: int) -> int:
     return n
 
 
-def _attributes(posterior: Solution) -> dict[str, str | float]:
+def _attributes(solution: Solution) -> dict[str, str | float]:
     """Facts about the run, as the text and numbers that netCDF can hold."""
     facts: dict[str, str | float] = {
         "inference_library": "posteriori",
-        "verdict": "\n".join(verdict(posterior)),
-        "converged": int(posterior.converged),
-        "evaluations": posterior.evaluations,
-        "ess": posterior.ess,
+        "verdict": "\n".join(verdict(solution)),
+        "converged": int(solution.converged),
+        "evaluations": solution.evaluations,
+        "ess": solution.ess,
     }
-    if evidence := posterior.log_evidence:
+    if evidence := solution.log_evidence:
         facts |= {"log_evidence": evidence.value, "log_evidence_error": evidence.error}
-        facts |= {} if posterior.normalised else {"log_evidence_note": DROPPED_CONSTANTS}
+        facts |= {} if solution.normalised else {"log_evidence_note": DROPPED_CONSTANTS}
     return facts

@@ -69,8 +69,8 @@ def plot(
     results: list[tuple[str, Solution]], names: Selection, mass: float, pairs: bool | None
 ) -> Figure:
     """The first of some titled results, under the others' outlines. See `Posterior.plot`."""
-    pyplot, posterior = import_extra("matplotlib.pyplot", "plot"), results[0][1]
-    labels = [posterior.names.layout.labels[row] for row in posterior.names.selected(names)]
+    pyplot, solution = import_extra("matplotlib.pyplot", "plot"), results[0][1]
+    labels = [solution.names.layout.labels[row] for row in solution.names.selected(names)]
     paired = len(labels) <= MOST_PAIRED if pairs is None else pairs
     if len(labels) > (limit := 2 * MOST_PAIRED if paired else MOST_ENTRIES):
         raise TargetError(
@@ -83,9 +83,8 @@ def plot(
             raise TargetError(f"The overlay {title!r} has none of {', '.join(labels)}.")
     limits = {k: _limits([layer[k] for layer in layers if k in layer]) for k in labels}
     columns = len(labels) if paired else math.ceil(math.sqrt(len(labels)))
-    page = Page(
-        pyplot, math.ceil(len(labels) / columns) if not paired else columns, columns, paired
-    )
+    rows = columns if paired else math.ceil(len(labels) / columns)
+    page = Page(pyplot, rows, columns, paired)
     for i, label in enumerate(labels):
         axes = page.panel(*((i, i) if paired else divmod(i, columns)))
         for order, layer in enumerate(layers):

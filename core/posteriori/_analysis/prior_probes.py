@@ -19,21 +19,23 @@ PROBES = 1024
 STRAY_SHARE = 0.05
 # A fall in log density between two draws that marks a gap.
 GAP_DEPTH = 15.0
+# The shares of a prior's draws that must show a gap, and that must lie on an unseen spike.
+PATCHY_SHARE, SPIKE_SHARE = 0.002, 0.005
 REFIT = "Run infer with the new priors."
 
 
 def log_terms(priors: Priors, names: list[str], layout: Layout, samples: SampleTable) -> Array:
-    """Each named parameter's term of the log prior at a samples's points."""
+    """Each named parameter's term of the log prior at a sample's points."""
     values = layout.split(samples.weighted.table.T)
     return np.array([priors.log_term(name, values) for name in names])
 
 
-def with_records(posterior: Solution) -> Solution:
-    """The same Posterior, able to be reweighted without its priors at hand."""
-    priors, layout = posterior.priors, posterior.names.fitted
-    if priors is None or posterior.prior_records is not None:
-        return posterior
-    values = probe_values(posterior)
+def with_records(solution: Solution) -> Solution:
+    """The same solution, able to be reweighted without its priors at hand."""
+    priors, layout = solution.priors, solution.names.fitted
+    if priors is None or solution.prior_records is not None:
+        return solution
+    values = probe_values(solution)
 
     def noted(samples: SampleTable) -> SampleTable:
         return attrs.evolve(
@@ -41,18 +43,18 @@ def with_records(posterior: Solution) -> Solution:
         )
 
     return attrs.evolve(
-        posterior,
-        samples=noted(posterior.samples),
-        interpolation=posterior.interpolation and posterior.interpolation.mapped(noted),
+        solution,
+        samples=noted(solution.samples),
+        interpolation=solution.interpolation and solution.interpolation.mapped(noted),
         prior_records={name: Probe(priors, name, values).record for name in layout.shapes},
     )
 
 
-def probe_values(posterior: Solution) -> Values:
+def probe_values(solution: Solution) -> Values:
     """Draws of the parameters, each twice over, for priors that depend on others."""
-    weighted = posterior.weighted
+    weighted = solution.weighted
     picks = weighted.resample(PROBES // 2, np.random.default_rng(0))
-    return posterior.names.fitted.split(weighted.table[:, np.tile(picks, 2)].T)
+    return solution.names.fitted.split(weighted.table[:, np.tile(picks, 2)].T)
 
 
 class Probe:
@@ -69,7 +71,7 @@ class Probe:
         return self.priors.log_term(self.name, self.values | {self.name: own})
 
     @functools.cached_property
-    def _heights(self) -> Array:
+    def _at_draws(self) -> Array:
         assert self.draws is not None
         return self._log_density(self.draws)
 
@@ -89,20 +91,22 @@ class Probe:
             return PriorRecord(support.dim, domain, bounds, reach, self._is_patchy(draws))
 
     def _is_patchy(self, draws: Array) -> bool:
-        """Whether there is a gap between two draws, or a wall beyond them that is no bound."""
+        """Whether there is a gap between two draws, or an end beyond them that is no bound."""
         if not isinstance(support := self.support, Interval) or isinstance(support, Circular):
             return False
         partners = np.roll(draws, PROBES // 2, axis=0)
-        lower_end = np.minimum(self._heights, np.roll(self._heights, PROBES // 2))
+        lower_end = np.minimum(self._at_draws, np.roll(self._at_draws, PROBES // 2))
         # Two draws that both lie at poles have a valley between them that is no gap.
-        lower_end = np.minimum(lower_end, np.median(self._heights))
+        lower_end = np.minimum(lower_end, np.median(self._at_draws))
         gaps = self._log_density((draws + partners) / 2) < lower_end - GAP_DEPTH
         beyond = draws + (draws - partners) / 8
         inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)
-        walls = inside & (self._log_density(beyond) == -np.inf) & (lower_end > -np.inf)
-        return bool((gaps | walls).mean() > 0.002)
+        ends = inside & (self._log_density(beyond) == -np.inf) & (lower_end > -np.inf)
+        return bool((gaps | ends).mean() > PATCHY_SHARE)
 
-    def doubts(self, old: PriorRecord, rows: Array, terms: Array, near: Array) -> list[Diagnostic]:
+    def diagnostics(
+        self, old: PriorRecord, rows: Array, terms: Array, near: Array
+    ) -> list[Diagnostic]:
         """Reasons to think that this prior has mass where points placed under `old` are blind.
 
         Parameters
@@ -128,7 +132,7 @@ class Probe:
                 "next to none, so the run did not look there. The result holds only if the "
                 "likelihood has no peak or plateau that far out."
             )  # fmt: skip
-        elif draws is not None and self._spike_share(draws, rows, terms) > 0.005:
+        elif draws is not None and self._spike_share(draws, rows, terms) > SPIKE_SHARE:
             code, cause = "prior_spike", (
                 f"The new prior of {self.name} has a peak so narrow that it falls between the "
                 "run's points."
@@ -147,4 +151,4 @@ class Probe:
 
     def _spike_share(self, draws: Array, rows: Array, terms: Array) -> float:
         among = ((draws > rows.min(1)) & (draws < rows.max(1))).all(1)
-        return float((among & (self._heights > terms.max() + 1)).mean())
+        return float((among & (self._at_draws > terms.max() + 1)).mean())

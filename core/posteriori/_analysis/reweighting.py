@@ -22,34 +22,42 @@ from posteriori._priors.constructors import flat
 from posteriori._priors.joint import Priors
 from posteriori._space.supports import Interval, Support
 
+# Reweighting loses accuracy, so by default it is held to this many times the run's tol.
 SLACK = 3
-LEAST_ENLARGEMENT, MOST_ENLARGEMENT = 8, 32
-RIM_POINTS = 5
+# An interpolation is enlarged, by between these factors, if its ESS falls by the third.
+LEAST_ENLARGEMENT, MOST_ENLARGEMENT, MOST_ESS_LOSS = 8, 32, 3
+# The edge of a random sample is the few points whose weights grow most. That of a rule includes its
+# lightest nodes, up to a share of the mass that is within these limits.
+EDGE_POINTS, EDGE_MASS = 5, (1e-13, 1e-5)
+# What a rule's edge gains counts so many times as error, and is named above this times tol.
+EDGE_MARGIN, NOTABLE_GAIN = 3, 0.1
+# The new posterior's neighbourhood, in sds.
+NEIGHBOURHOOD = 6
 
 
-def reweighted(posterior: Solution, given: Mapping[str, Any] | Any, tol: float | None) -> Solution:
+def reweighted(solution: Solution, given: Mapping[str, Any] | Any, tol: float | None) -> Solution:
     """Multiply the weights by new prior over old, and judge the result afresh."""
-    if posterior.priors is None and posterior.prior_records is None:
+    if solution.priors is None and solution.prior_records is None:
         raise TargetError(
             "with_priors needs a model from po.from_likelihood: in one log density the prior "
             "cannot be told from the likelihood."
         )
-    route = tuple(posterior.details.get("route", ()))
+    route = tuple(solution.details.get("route", ()))
     if tol is None:
-        tol = max(posterior.tol or 0, DEFAULT_TOL) * (1 if "with_priors" in route else SLACK)
+        tol = max(solution.tol or 0, DEFAULT_TOL) * (1 if "with_priors" in route else SLACK)
     check_positive("tol", tol)
-    old = with_records(posterior)
+    old = with_records(solution)
     priors = (old.priors or _stand_ins(old)).replaced(given)
     change = Change(old, priors, given)
     if not change.names:
-        return posterior
-    new, doubts = _moved(old, change, tol)
+        return solution
+    new, diagnostics = _moved(old, change, tol)
     values, records = probe_values(new), dict(old.prior_records or {})
     mean, _, sd, _ = new.weighted.own_moments
     for name, terms in zip(change.names, change.terms(old.interpolated), strict=True):
         probe, rows = Probe(priors, name, values), old.names.fitted.columns[name]
-        near = mean[rows] + 6 * np.outer([-1, 1], sd[rows])
-        doubts += probe.doubts(records[name], old.dense.table[rows], terms, near)
+        near = mean[rows] + NEIGHBOURHOOD * np.outer([-1, 1], sd[rows])
+        diagnostics += probe.diagnostics(records[name], old.dense.table[rows], terms, near)
         records[name] = probe.record.within(records[name])
     new = attrs.evolve(
         new,
@@ -58,7 +66,7 @@ def reweighted(posterior: Solution, given: Mapping[str, Any] | Any, tol: float |
         proper=old.proper and all(priors.parts[name].proper for name in change.names),
         details={**old.details, "route": (*route, "with_priors")},
     )
-    found = held_to(new.annotated(diagnostics=doubts), tol)
+    found = held_to(new.annotated(diagnostics=diagnostics), tol)
     # A better method or a larger budget is no cure for what reweighting has lost.
     fresh = [attrs.evolve(d, remedy=REFIT) for d in found.diagnostics if d not in old.diagnostics]
     found = attrs.evolve(found, diagnostics=[*old.diagnostics, *fresh])
@@ -67,7 +75,7 @@ def reweighted(posterior: Solution, given: Mapping[str, Any] | Any, tol: float |
 
 
 class Change:
-    """The step from a Posterior's priors to new ones, for any of its sheets."""
+    """The step from a Posterior's priors to new ones, for any of its tables."""
 
     def __init__(self, old: Solution, priors: Priors, given: Mapping[str, Any] | Any) -> None:
         self.priors, self.layout = priors, old.names.fitted
@@ -83,16 +91,13 @@ class Change:
         return self._last[1]
 
     def moved(self, old: Solution, samples: SampleTable) -> tuple[Solution, Estimate, float]:
-        """As `applied`, with a Posterior that rests on the new samples."""
+        """As `applied`, with a solution that rests on the new samples."""
         new, ratio, gain = self.applied(samples)
-        return (
-            attrs.evolve(old, samples=new, log_evidence=_evidence(old, new.weighted, ratio)),
-            ratio,
-            gain,
-        )
+        evidence = _evidence(old, new.weighted, ratio)
+        return attrs.evolve(old, samples=new, log_evidence=evidence), ratio, gain
 
     def applied(self, samples: SampleTable) -> tuple[SampleTable, Estimate, float]:
-        """The new samples, the log of the mean factor, and the mass that its rim has gained."""
+        """The new samples, the log of the mean factor, and the mass that its edge has gained."""
         assert samples.log_priors is not None
         log_priors = samples.log_priors.copy()
         log_priors[self.rows] = self.terms(samples)
@@ -107,74 +112,82 @@ class Change:
         new, kept, log_mean = attrs.evolve(samples, log_priors=log_priors).reweighted(log_factors)
         factors = np.exp(np.minimum(log_factors - log_mean, 300))
         error = samples.weighted.moments(factors[None])[1][0]
-        # What the rim gains, the unseen region past it would gain too, so that counts as error.
-        weighted, rim = new.weighted, _rim(samples, log_factors)[kept]
-        gain = np.where(rim, np.maximum(weighted.weights - samples.weighted.weights[kept], 0), 0)
-        rival = weighted.weights + (3 if isinstance(weighted.design, Deterministic) else 1) * gain
-        embedded = (
-            rival[None] if weighted.embedded is None else np.vstack([weighted.embedded, rival])
-        )
+        # What the edge gains, the unseen region past it would gain too, so that counts as error.
+        weighted, edge = new.weighted, _edge(samples, log_factors)[kept]
+        gain = np.where(edge, np.maximum(weighted.weights - samples.weighted.weights[kept], 0), 0)
+        margin = EDGE_MARGIN if isinstance(weighted.design, Deterministic) else 1
+        embedded = (weighted.weights + margin * gain)[None]
+        if weighted.embedded is not None:
+            embedded = np.vstack([weighted.embedded, embedded])
         new = attrs.evolve(new, weighted=attrs.evolve(weighted, embedded=embedded))
         return new, Estimate(log_mean, error), float(gain.sum())
 
 
-def _rim(samples: SampleTable, log_factors: Array) -> Array:
+def _edge(samples: SampleTable, log_factors: Array) -> Array:
     """Which points border on the mass that the run left out."""
     weighted, points = samples.weighted, samples.points
     if not isinstance(weighted.design, Deterministic):
-        rim = np.zeros(len(points), dtype=bool)
-        rim[np.argsort(log_factors)[-RIM_POINTS:]] = True
-        return rim
-    rim = np.asarray(((points == points.min(0)) | (points == points.max(0))).any(1))
+        edge = np.zeros(len(points), dtype=bool)
+        edge[np.argsort(log_factors)[-EDGE_POINTS:]] = True
+        return edge
+    edge = np.asarray(((points == points.min(0)) | (points == points.max(0))).any(1))
     # A rule that finds its own limits stops where its nodes are lightest, having left out no more
     # than its error.
     order = np.argsort(weighted.weights)
-    left_out = np.clip(weighted.evidence_error(), 1e-13, 1e-5)
-    rim[order[np.cumsum(weighted.weights[order]) <= left_out]] = True
-    return rim
+    left_out = np.clip(weighted.evidence_error(), *EDGE_MASS)
+    edge[order[np.cumsum(weighted.weights[order]) <= left_out]] = True
+    return edge
 
 
 def _moved(old: Solution, change: Change, tol: float) -> tuple[Solution, list[Diagnostic]]:
-    """The reweighted Posterior, and the doubts that only a rule's nodes or interpolation can raise."""
+    """The reweighted solution, and the diagnostics that only a quadrature rule can raise."""
     new, ratio, gain = change.moved(old, old.samples)
-    doubts = []
-    if isinstance(new.weighted.design, Deterministic) and gain > tol / 10:
+    diagnostics = []
+    if isinstance(new.weighted.design, Deterministic) and gain > NOTABLE_GAIN * tol:
         cause = (
             f"The new priors move {gain:.2g} of the mass to the grid's outermost nodes, so more "
             "lies beyond them."
         )
-        doubts.append(Diagnostic(cause, code="grid_edge"))
-    if not (fill := old.interpolation):
-        return new, doubts
-    filled, fill_ratio, _ = change.moved(old, fill.samples)
+        diagnostics.append(Diagnostic(cause, code="grid_edge"))
+    if not (interpolation := old.interpolation):
+        return new, diagnostics
+    between, between_ratio, _ = change.moved(old, interpolation.samples)
     # The nodes were spaced for the old density, and may step over a narrow or a cut prior.
-    unresolved = not doubts and (
-        (change.terms(fill.samples) == -np.inf).any()
-        or new.shortfall(tol)[0] > max(filled.shortfall(tol)[0] / 2, 1)
-        or _contradicts(filled.weighted, fill_ratio, new.weighted, ratio)
+    unresolved = not diagnostics and (
+        (change.terms(interpolation.samples) == -np.inf).any()
+        or new.shortfall(tol)[0] > max(between.shortfall(tol)[0] / 2, 1)
+        or _contradicts(between.weighted, between_ratio, new.weighted, ratio)
     )
-    if fill.make and (unresolved or filled.weighted.kish_ess < fill.samples.weighted.kish_ess / 3):
-        needed = 8 * filled.shortfall(tol)[0] ** 2
-        fill = fill.enlarged(int(np.clip(needed, LEAST_ENLARGEMENT, MOST_ENLARGEMENT)))
-        filled = change.moved(old, fill.samples)[0]
-    fill = fill.mapped(lambda samples: change.applied(samples)[0], filled.samples)
+    thinned = between.weighted.kish_ess < interpolation.samples.weighted.kish_ess / MOST_ESS_LOSS
+    if interpolation.make and (unresolved or thinned):
+        needed = LEAST_ENLARGEMENT * between.shortfall(tol)[0] ** 2
+        interpolation = interpolation.enlarged(
+            int(np.clip(needed, LEAST_ENLARGEMENT, MOST_ENLARGEMENT))
+        )
+        between = change.moved(old, interpolation.samples)[0]
+    interpolation = interpolation.mapped(
+        lambda samples: change.applied(samples)[0], between.samples
+    )
     # The interpolation is no finer for a smaller tol, so it is held to no smaller one.
     accuracy = max(tol, SLACK * DEFAULT_TOL)
-    if not unresolved and (filled.weighted.kish_ess < 0.5 / accuracy**2 or filled.check(accuracy)):
+    ess = between.weighted.kish_ess
+    if not unresolved and (ess < 0.5 / accuracy**2 or between.check(accuracy)):
         cause = (
             "Under the new priors, quantiles, probabilities and draws rest on about "
-            f"{filled.weighted.kish_ess:,.0f} points of uneven weight."
+            f"{ess:,.0f} points of uneven weight."
         )
-        doubts.append(Diagnostic(cause, code="few_points"))
-    return attrs.evolve(filled if unresolved else new, interpolation=fill), doubts
+        diagnostics.append(Diagnostic(cause, code="few_points"))
+    return attrs.evolve(between if unresolved else new, interpolation=interpolation), diagnostics
 
 
 def _contradicts(
-    between: WeightedSample, fill_ratio: Estimate, nodes: WeightedSample, ratio: Estimate
+    between: WeightedSample, between_ratio: Estimate, nodes: WeightedSample, ratio: Estimate
 ) -> bool:
-    """Whether a interpolation disagrees with its rule on a mean, or on the change in the evidence."""
-    gaps = np.append(between.own_moments[0] - nodes.own_moments[0], fill_ratio.value - ratio.value)
-    allowed = 4 * np.append(between.own_moments[1], fill_ratio.error)
+    """Whether an interpolation disagrees with its rule on a mean, or on the evidence's change."""
+    gaps = np.append(
+        between.own_moments[0] - nodes.own_moments[0], between_ratio.value - ratio.value
+    )
+    allowed = 4 * np.append(between.own_moments[1], between_ratio.error)
     return bool((np.abs(gaps) > allowed + 2 * np.append(nodes.own_moments[1], ratio.error)).any())
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import stat
 import uuid
 import zipfile
@@ -48,10 +49,10 @@ class FileFormatError(TargetError):
     """A file is damaged, is not a saved Posterior, or is in a newer format."""
 
 
-def save(posterior: Solution, path: str | os.PathLike[str]) -> None:
+def save(solution: Solution, path: str | os.PathLike[str]) -> None:
     """Write the archive. Whatever was at the path stays until the new file is whole."""
     arrays: dict[str, Any] = {}
-    header = json.dumps(_packed(_contents(with_records(posterior)), "", arrays))
+    header = json.dumps(_packed(_contents(with_records(solution)), "", arrays))
     destination = Path(path).expanduser().resolve()
     partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -115,7 +116,7 @@ def _read(file: IO[bytes], path: str) -> Solution:
             )
         if version < 1:
             raise ValueError(f"there is no format version {version}")
-        return _posterior(_unpacked(json.loads(arrays["header"].item()), arrays))
+        return _solution(_unpacked(json.loads(arrays["header"].item()), arrays))
 
 
 def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
@@ -132,8 +133,8 @@ def _check_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
             raise ValueError(f"{member.filename} declares the shape {shape}, and does not hold it")
 
 
-def _contents(posterior: Solution) -> dict[str, Any]:
-    names, evidence, records = posterior.names, posterior.log_evidence, posterior.prior_records
+def _contents(solution: Solution) -> dict[str, Any]:
+    names, evidence, records = solution.names, solution.log_evidence, solution.prior_records
     masks = {
         name: np.ma.getmaskarray(value)
         for name, value in names.fixed.items()
@@ -150,23 +151,23 @@ def _contents(posterior: Solution) -> dict[str, Any]:
         "anonymous": names.anonymous,
         "constants": names.constants,
         "poles": sorted(names.poles),
-        "proper": posterior.proper,
-        "normalised": posterior.normalised,
-        "sheet": _table_contents(posterior.samples),
-        "filling": posterior.interpolation and _table_contents(posterior.interpolation.samples),
+        "proper": solution.proper,
+        "normalised": solution.normalised,
+        "sheet": _table_contents(solution.samples),
+        "filling": solution.interpolation and _table_contents(solution.interpolation.samples),
         "priors": records
         and {name: _fields(record, PRIOR_KEYS) for name, record in records.items()},
         "log_evidence": evidence and [evidence.value, evidence.error],
         "diagnostics": [
-            _fields(diagnostic, DIAGNOSTIC_KEYS) for diagnostic in posterior.diagnostics
+            _fields(diagnostic, DIAGNOSTIC_KEYS) for diagnostic in solution.diagnostics
         ],
-        "details": posterior.details,
-        "evaluations": posterior.evaluations,
-        "tol": posterior.tol,
+        "details": solution.details,
+        "evaluations": solution.evaluations,
+        "tol": solution.tol,
     }
 
 
-def _posterior(saved: Mapping[str, Any]) -> Solution:
+def _solution(saved: Mapping[str, Any]) -> Solution:
     circles = {row: (lower, upper) for row, lower, upper in saved["circles"]}
     layout, records = Layout(saved["shapes"]), saved["priors"]
     masked = {
@@ -236,9 +237,8 @@ def _sample_table(saved: Mapping[str, Any], names: Names, has_priors: bool) -> S
     ):
         raise ValueError("its arrays differ in shape")
     weights = weighted.weights
-    if not (
-        weights.min() >= 0 and abs(weights.sum() - 1) < 1e-9 and weighted.evidence_error() >= 0
-    ):
+    normalised = weights.min() >= 0 and math.isclose(weights.sum(), 1)
+    if not (normalised and weighted.evidence_error() >= 0):
         raise ValueError("its weights do not sum to one")
     return samples
 
@@ -255,7 +255,7 @@ def _packed(value: Any, place: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, Mapping):
         # Doubling a leading dollar keeps a user's name from passing for one of the tags above.
         return {
-            "$" * str(key).startswith("$") + str(key): _packed(item, str(key), arrays)
+            re.sub(r"^\$", "$$", str(key)): _packed(item, str(key), arrays)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):

@@ -1,10 +1,11 @@
 """A Posterior as a table."""
 
+import abc
 import html
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -34,18 +35,18 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Summary(Mapping[str, dict[str, Estimate]]):
-    """Estimates by column, one entry for each label, between a verdict and a footer.
+class _Table[Cell](Mapping[str, dict[str, Cell]]):
+    """Columns with one entry for each label, between a verdict and a footer."""
 
-    `summary["beta"]["mean"]` is an Estimate; for an array's name, of its flattened entries.
-    """
+    # What parts the printed table from the text round it.
+    _GAP: ClassVar[tuple[str, ...]] = ()
 
     verdict: list[str]
     labels: list[str]
-    columns: dict[str, Estimate]
+    columns: dict[str, Any]
     footer: list[str]
 
-    def __getitem__(self, name: str) -> dict[str, Estimate]:
+    def __getitem__(self, name: str) -> dict[str, Cell]:
         rows: Any = [i for i, label in enumerate(self.labels) if label.startswith(f"{name}[")]
         if name in self.labels:
             rows = self.labels.index(name)
@@ -59,19 +60,9 @@ class Summary(Mapping[str, dict[str, Estimate]]):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def to_pandas(self) -> Any:
-        """A pandas frame with a row for each label, and each column followed by its error."""
-        data: dict[str, Any] = {}
-        for title, column in self.columns.items():
-            data |= {title: column.value, f"{title} error": column.error}
-        return import_extra("pandas", "pandas").DataFrame(data, index=self.labels)
-
+    @abc.abstractmethod
     def _cells(self) -> list[list[tuple[str, str]]]:
         """For each column, each value and error as text."""
-        return [
-            [_cell(*pair) for pair in zip(c.value.tolist(), c.error.tolist(), strict=True)]
-            for c in self.columns.values()
-        ]
 
     def __repr__(self) -> str:
         columns = [["", *self.labels]]
@@ -80,8 +71,8 @@ class Summary(Mapping[str, dict[str, Estimate]]):
             texts = [f" {value}{error.ljust(width)}" for value, error in cells]
             columns.append([title + " " * width, *texts])
         table = text_table([*zip(*columns, strict=True)]).splitlines()
-        lines = [*map(_wrapped, self.verdict), "", *table]
-        lines += ["", *map(_wrapped, self.footer)] if self.footer else []
+        lines = [*map(_wrapped, self.verdict), *self._GAP, *table]
+        lines += [*self._GAP, *map(_wrapped, self.footer)] if self.footer else []
         return "\n".join(line.rstrip() for line in lines)
 
     def _repr_html_(self) -> str:
@@ -104,6 +95,52 @@ class Summary(Mapping[str, dict[str, Estimate]]):
         )
 
 
+class Summary(_Table[Estimate]):
+    """Estimates by column, one entry for each label, between a verdict and a footer.
+
+    `summary["beta"]["mean"]` is an Estimate; for an array's name, of its flattened entries.
+    """
+
+    _GAP = ("",)
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row for each label, and each column followed by its error."""
+        data: dict[str, Any] = {}
+        for title, column in self.columns.items():
+            data |= {title: column.value, f"{title} error": column.error}
+        return import_extra("pandas", "pandas").DataFrame(data, index=self.labels)
+
+    def _cells(self) -> list[list[tuple[str, str]]]:
+        return [
+            [*map(_cell, c.value.tolist(), c.error.tolist(), strict=True)]
+            for c in self.columns.values()
+        ]
+
+
+class ApproximateSummary(_Table[float]):
+    """A `Summary` of plain numbers, whose errors are not measured."""
+
+    def to_pandas(self) -> Any:
+        """A pandas frame with a row for each label."""
+        return import_extra("pandas", "pandas").DataFrame(self.columns, index=self.labels)
+
+    def _cells(self) -> list[list[tuple[str, str]]]:
+        sds = self.columns["sd"]
+        return [
+            [(significant(value, sd, 4), "") for value, sd in zip(column, sds, strict=True)]
+            for column in self.columns.values()
+        ]
+
+
+def significant(value: float, sd: float, least: int) -> str:
+    """A value to at least so many digits, and enough to show a hundredth of its sd."""
+    if not (0 < sd < np.inf and np.isfinite(value)):
+        return f"{value:.{least}g}"
+    if abs(value) < 10.0**-least * sd:
+        return "0"
+    return f"{value:.{int(np.clip(3.5 + np.log10(abs(value) / sd), least, 17))}g}"
+
+
 def _cell(value: float, error: float) -> tuple[str, str]:
     if not error < math.inf:
         return f"{value:g}" if math.isinf(value) else UNKNOWN, ""
@@ -117,30 +154,28 @@ def _wrapped(line: str) -> str:
     return line if len(line) <= WIDTH else textwrap.fill(line, WIDTH, subsequent_indent="    ")
 
 
-def verdict(posterior: Solution) -> list[str]:
-    """One line that says whether to trust the result, then one for each doubt."""
-    if posterior.diagnostics:
+def verdict(solution: Solution) -> list[str]:
+    """One line that says whether to trust the result, then one for each diagnostic."""
+    if solution.diagnostics:
         line = "NOT CONVERGED"
-    elif posterior.tol is None:
+    elif solution.tol is None:
         line = "Not judged"
     else:
-        line = f"Converged to tol={posterior.tol:g}"
-    if posterior.evaluations:
-        line += f" after {posterior.evaluations:,} evaluations"
-    if route := " > ".join(posterior.details.get("route", ())):
+        line = f"Converged to tol={solution.tol:g}"
+    if solution.evaluations:
+        line += f" after {solution.evaluations:,} evaluations"
+    if route := " > ".join(solution.details.get("route", ())):
         line += f" ({route})"
-    return [line, *(f"  {diagnostic}" for diagnostic in posterior.diagnostics)]
+    return [line, *(f"  {diagnostic}" for diagnostic in solution.diagnostics)]
 
 
-def summarize(
-    posterior: Solution, rows: list[int], levels: ArrayLike, hdi: float | None
-) -> Summary:
+def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float | None) -> Summary:
     """The table of some rows of a Posterior."""
-    shares, names = as_shares("A level", levels).ravel(), posterior.names
-    weighted = posterior.dense
-    table = names.unwrapped(posterior.interpolated.table, weighted.weights)
+    shares, names = as_shares("A level", levels).ravel(), solution.names
+    weighted = solution.dense
+    table = names.unwrapped(solution.interpolated.table, weighted.weights)
     table = table if rows == [*range(len(table))] else table[rows]
-    mean, mean_error, sd, sd_error = posterior.named_moments[:, rows]
+    mean, mean_error, sd, sd_error = solution.named_moments[:, rows]
     columns = {"mean": Estimate(mean, mean_error), "sd": Estimate(sd, sd_error)}
     if len(shares):
         found = Estimate(*quantiles(weighted, table, shares))
@@ -149,11 +184,11 @@ def summarize(
         ends = Estimate(*shortest_intervals(weighted, table, as_mass(hdi)))
         columns |= {"hdi low": ends[0], "hdi high": ends[1]}
     footer = []
-    if posterior.log_evidence:
-        footer.append(f"log evidence {posterior.log_evidence}")
-        footer += [] if posterior.normalised else [DROPPED_CONSTANTS]
+    if solution.log_evidence:
+        footer.append(f"log evidence {solution.log_evidence}")
+        footer += [] if solution.normalised else [DROPPED_CONSTANTS]
     if any(not np.isfinite(column.error).all() for column in columns.values()):
         footer.append(
             f"{UNKNOWN} marks a moment of too heavy a tail, or a quantile beyond the points."
         )
-    return Summary(verdict(posterior), [names.layout.labels[row] for row in rows], columns, footer)
+    return Summary(verdict(solution), [names.layout.labels[row] for row in rows], columns, footer)

@@ -1,4 +1,4 @@
-"""Holding a result to an accuracy, and warning of its doubts."""
+"""Holding a result to an accuracy, and warning of its diagnostics."""
 
 from collections.abc import Iterable
 
@@ -12,22 +12,22 @@ from posteriori._estimation.solution import Solution
 ROUNDING_MARGIN = 3
 
 
-def held_to(posterior: Solution, tol: float, *, spent: bool = False) -> Solution:
-    """Add the doubts that the points themselves raise at this accuracy."""
-    found = list(posterior.diagnostics)
+def held_to(solution: Solution, tol: float, *, spent: bool = False) -> Solution:
+    """Add the diagnostics that the points themselves raise at this accuracy."""
+    found = list(solution.diagnostics)
     if not any(diagnostic.improper for diagnostic in found):
         known = {diagnostic.code for diagnostic in found}
-        found += [d for d in posterior.check(tol) if d.code not in known]
-    ratio, name = posterior.shortfall(tol)
+        found += [d for d in solution.check(tol) if d.code not in known]
+    ratio, name = solution.shortfall(tol)
     if ratio > 1 and not any(diagnostic.fault == "model" for diagnostic in found):
-        doubt = _inaccurate(ratio, name, tol, posterior.weighted.noise, spent)
+        inaccurate = _inaccurate(ratio, name, tol, solution.weighted.noise, spent)
         # Rounding that coarse explains a method's troubles, so it comes before them.
-        found.insert(0 if doubt.fault == "model" else len(found), doubt)
-    return attrs.evolve(posterior, diagnostics=found, tol=tol)
+        found.insert(0 if inaccurate.fault == "model" else len(found), inaccurate)
+    return attrs.evolve(solution, diagnostics=found, tol=tol)
 
 
 def warn(diagnostics: Iterable[Diagnostic]) -> None:
-    """One ConvergenceWarning for all doubts, if any, placed at the user's own line."""
+    """One ConvergenceWarning for all diagnostics, if any, placed at the user's own line."""
     if text := "\n".join(map(str, diagnostics)):
         warn_user(f"The result is in doubt.\n{text}", ConvergenceWarning)
 

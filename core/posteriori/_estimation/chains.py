@@ -1,5 +1,7 @@
 """The design of Markov chains, whose points are correlated."""
 
+import math
+
 import attrs
 import numpy as np
 
@@ -10,6 +12,9 @@ from posteriori._estimation.designs import widening
 # Longer chains are summed in blocks first. That leaves the variance of their total as it is.
 MOST_BLOCKS = 512
 LEAST_DRAWS_A_CHAIN = 10
+# Chains interact if their sum's variance is larger than theirs apart by so many of its own standard
+# errors, or in any case by this multiple.
+INTERACTION_ERRORS, INTERACTION_EXCESS = 2.5, 1.5
 
 
 @attrs.frozen(eq=False)
@@ -26,12 +31,13 @@ class Chained:
     def error(self, weights: Array, influence: Array) -> Array:
         terms = (influence * weights).reshape(len(influence), self.steps, self.chains)
         if self.steps > MOST_BLOCKS:
-            starts = np.arange(0, self.steps, -(-self.steps // MOST_BLOCKS))
+            starts = np.arange(0, self.steps, math.ceil(self.steps / MOST_BLOCKS))
             terms = np.add.reduceat(terms, starts, axis=1)
         # The sum over chains shows interaction; single chains show the rest, with less noise.
         together, degrees = _variance_of_total(terms.sum(2, keepdims=True))
         apart, apart_degrees = _variance_of_total(terms)
-        interacting = together > apart * (1 + np.minimum(2.5 * np.sqrt(2 / degrees), 1.5))
+        excess = np.minimum(INTERACTION_ERRORS * np.sqrt(2 / degrees), INTERACTION_EXCESS)
+        interacting = together > apart * (1 + excess)
         variance = np.where(interacting, together, apart)
         degrees = np.where(interacting, degrees, apart_degrees)
         return np.asarray(np.sqrt(variance * (1 + 1 / degrees)) * widening(degrees))
@@ -40,7 +46,7 @@ class Chained:
         return float(self.error(np.ones_like(weights), weights[None] - weights.mean())[0])
 
     def diagnostics(self, effective: float) -> list[Diagnostic]:
-        """Doubts about chains that are worth `effective` independent draws in all."""
+        """Diagnostics of chains that are worth `effective` independent draws in all."""
         if effective >= LEAST_DRAWS_A_CHAIN * self.chains:
             return []
         remedy = "Run the chains for longer, drop more warm-up, and look for one that is stuck."

@@ -1,4 +1,4 @@
-"""From an integrator's points and weights to the clouds that a Posterior holds."""
+"""From an integrator's points and weights to a Solution."""
 
 import math
 import zlib
@@ -43,7 +43,7 @@ def as_points(points: ArrayLike, target: Target, axes: str) -> Array:
 def weighed(
     target: Target, points: Array, log_weights: Any, design: Design, log_embedded: Any = None
 ) -> Weighed:
-    """The weighted of these points, those that it kept, and the log of the weights' sum."""
+    """The weighted sample, the points that it kept, and the log of the weights' sum."""
     log_weights = np.asarray(log_weights, dtype=float)
     if log_weights.shape != (len(points),):
         raise ValueError(f"{len(points)} points need as many log weights, not {log_weights.shape}.")
@@ -76,10 +76,10 @@ def weighed(
 
 
 def interpolation(target: Target, fill: Fill, rule: WeightedSample) -> InterpolatedSample:
-    """Turn a rule's `fill` into a source of replicated clouds of about `n` points."""
+    """Turn a rule's `fill` into a source of replicated samples of about `n` points."""
 
     def make(n: int, rng: np.random.Generator) -> SampleTable:
-        size = -(-n // FILL_REPLICATES)
+        size = math.ceil(n / FILL_REPLICATES)
         points, log_weights, log_embedded = fill(FILL_REPLICATES, size, rng)
         design = Replicated(size * np.arange(FILL_REPLICATES + 1))
         kept = weighed(target, points, log_weights, design, log_embedded)

@@ -18,7 +18,7 @@ def widening(degrees_of_freedom: Any) -> Any:
     return special.stdtrit(degrees_of_freedom, 0.975) / 1.96
 
 
-def carriers(squares: Array) -> Array:
+def effective_terms(squares: Array) -> Array:
     """For each row of squared terms, about how many of them their sum rests on."""
     shares = squares / (squares.sum(-1, keepdims=True) + 1e-300)
     return np.asarray(1 / (np.einsum("...i,...i", shares, shares) + 1e-12))
@@ -32,14 +32,14 @@ class Independent:
 
     def error(self, weights: Array, influence: Array) -> Array:
         squares = np.square(influence * weights)
-        return np.asarray(np.sqrt(squares.sum(1)) * widening(carriers(squares) + 1))
+        return np.asarray(np.sqrt(squares.sum(1)) * widening(effective_terms(squares) + 1))
 
     def evidence_error(self, weights: Array) -> float:
         if self.count < 2:
             return np.inf
         squares = np.square(weights - 1 / self.count)
         variance = squares.sum() + (self.count - len(weights)) / self.count**2
-        degrees = carriers(np.square(weights)) + 1
+        degrees = effective_terms(np.square(weights)) + 1
         return float(np.sqrt(variance * self.count / (self.count - 1)) * widening(degrees))
 
 
@@ -58,7 +58,7 @@ class Replicated:
     def _spread(self, terms: Array) -> Array:
         totals = self._totals(terms)
         count = totals.shape[-1]
-        degrees = np.minimum(count - 1, carriers(np.square(terms)) + 1)
+        degrees = np.minimum(count - 1, effective_terms(np.square(terms)) + 1)
         return np.asarray(np.sqrt(count * totals.var(-1, ddof=1)) * widening(degrees))
 
     def error(self, weights: Array, influence: Array) -> Array:
@@ -70,7 +70,7 @@ class Replicated:
 
 @attrs.frozen(eq=False)
 class Deterministic:
-    """A quadrature rule. It has no sampling error, only its disagreement with rival rules."""
+    """A quadrature rule. It has no sampling error, only its disagreement with embedded rules."""
 
     def error(self, weights: Array, influence: Array) -> Array:
         return np.zeros(len(influence))

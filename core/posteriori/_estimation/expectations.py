@@ -10,26 +10,27 @@ from posteriori._base.types import Array, Function
 from posteriori._estimation.moments import is_unsteady, moments, shaped
 from posteriori._estimation.quantities import Quantity
 from posteriori._estimation.solution import Solution
+from posteriori._numerics.weights import LOWEST_LOG
 from posteriori._space.fixed import as_floats
 
 
 def _tabulated(
-    posterior: Solution, function: Function, vectorized: bool
+    solution: Solution, function: Function, vectorized: bool
 ) -> tuple[Array, Array, tuple[int, ...]]:
-    """A function at the integrator's own points and at the filled ones, and its shape."""
-    table, shape = posterior.names.tabulate(function, posterior.samples, vectorized)
-    if not posterior.interpolation:
+    """A function at the integrator's own points and at the interpolated ones, and its shape."""
+    table, shape = solution.names.tabulate(function, solution.samples, vectorized)
+    if not solution.interpolation:
         return table, table, shape
-    return table, posterior.names.tabulate(function, posterior.interpolated, vectorized)[0], shape
+    return table, solution.names.tabulate(function, solution.interpolated, vectorized)[0], shape
 
 
-def mean_and_sd(posterior: Solution, q: Quantity, vectorized: bool) -> tuple[Estimate, Estimate]:
+def mean_and_sd(solution: Solution, q: Quantity, vectorized: bool) -> tuple[Estimate, Estimate]:
     """The mean and the sd of a name or a function."""
-    names = posterior.names
+    names = solution.names
     if not isinstance(q, str):
-        table, filled_table, shape = _tabulated(posterior, q, vectorized)
-        found = posterior.moments_of(table, filled_table)
-        poles = names.poles_of(q, posterior.samples, vectorized, table, is_unsteady(found))
+        table, interpolated, shape = _tabulated(solution, q, vectorized)
+        found = solution.moments_of(table, interpolated)
+        poles = names.poles_of(q, solution.samples, vectorized, table, is_unsteady(found))
         found[1::2, poles] = np.inf
     elif q in names.fixed:
         shape = np.shape(names.fixed[q])
@@ -37,31 +38,34 @@ def mean_and_sd(posterior: Solution, q: Quantity, vectorized: bool) -> tuple[Est
         found[0] = as_floats(names.fixed[q]).ravel()
     else:
         rows, shape = names.rows(q)
-        found = posterior.named_moments[:, rows]
+        found = solution.named_moments[:, rows]
     return shaped(found[:2], shape), shaped(found[2:], shape)
 
 
-def log_mean(posterior: Solution, log_function: Function, vectorized: bool) -> Estimate:
+def log_mean(solution: Solution, log_function: Function, vectorized: bool) -> Estimate:
     """The log of the mean of a function that is given by its log."""
-    table, filled_table, shape = _tabulated(posterior, log_function, vectorized)
-    top = np.maximum(np.maximum(table.max(1), filled_table.max(1)), -1e300)[:, None]
+    table, interpolated, shape = _tabulated(solution, log_function, vectorized)
+    top = np.maximum(np.maximum(table.max(1), interpolated.max(1)), LOWEST_LOG)[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
-        mean, error = posterior.moments_of(np.exp(table - top), np.exp(filled_table - top))[:2]
+        mean, error = solution.moments_of(np.exp(table - top), np.exp(interpolated - top))[:2]
         return shaped([top[:, 0] + np.log(mean), np.where(mean > 0, error / mean, np.inf)], shape)
 
 
-def with_derived(posterior: Solution, name: str, function: Function, vectorized: bool) -> Solution:
-    """The Posterior with one more quantity, which its interpolation will give at fresh points too."""
-    step = functools.partial(posterior.names.derived, name, function, vectorized=vectorized)
-    names, samples = step(posterior.samples)
-    fill = posterior.interpolation and posterior.interpolation.mapped(
+def with_derived(solution: Solution, name: str, function: Function, vectorized: bool) -> Solution:
+    """The solution with one more quantity, which its interpolation gives at fresh points too."""
+    step = functools.partial(solution.names.derived, name, function, vectorized=vectorized)
+    names, samples = step(solution.samples)
+    interpolation = solution.interpolation and solution.interpolation.mapped(
         lambda between: step(between)[1]
     )
     rows = names.layout.columns[name]
     table, labels = samples.table[rows], names.layout.labels[rows]
-    suspects = is_unsteady(moments(posterior.weighted, table))
-    found = posterior.names.poles_of(function, posterior.samples, vectorized, table, suspects)
+    unsteady = is_unsteady(moments(solution.weighted, table))
+    found = solution.names.poles_of(function, solution.samples, vectorized, table, unsteady)
     poles = names.poles.difference(labels).union(labels[i] for i in found)
     return attrs.evolve(
-        posterior, samples=samples, names=attrs.evolve(names, poles=poles), interpolation=fill
+        solution,
+        samples=samples,
+        names=attrs.evolve(names, poles=poles),
+        interpolation=interpolation,
     )

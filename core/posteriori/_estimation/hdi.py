@@ -1,4 +1,4 @@
-"""The shortest interval that holds a given mass, which for one peak is that of highest density."""
+"""The shortest interval that holds a given mass, which for one mode is that of highest density."""
 
 import numpy as np
 
@@ -30,8 +30,8 @@ def _shortest(weighted: WeightedSample, row: Array, mass: float) -> Pair:
         ends = np.interp(below[:, None] + offsets, *ecdf)
         lengths = ends[:, 1] - ends[:, 0]
         best = int(lengths.argmin())
-        doubt = _difference_errors(weighted, row, ends, below, best)
-        plausible = lengths - lengths[best] <= 2 * doubt
+        errors = _difference_errors(weighted, row, ends, below, best)
+        plausible = lengths - lengths[best] <= 2 * errors
         least, most = np.flatnonzero(plausible)[[0, -1]]
         first, last = max(below[least] - step, 0), min(below[most] + step, 1 - mass)
         if most - least > CANDIDATES // 3:

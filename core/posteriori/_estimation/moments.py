@@ -15,7 +15,15 @@ HUGE = 1e300
 # Pareto shapes of the squared deviations. Past 1 there is no variance, and past 2 no mean; a mean
 # cannot be estimated well before that (Vehtari et al. 2024, JMLR 25(72)).
 NO_VARIANCE, NO_MEAN = 0.9, 1.4
-OUTLIERS, BISECTIONS = 4, 30
+# A tail is fitted if there are so many terms, and the largest is this share of their sum.
+FEWEST_TERMS, DOMINANT_TERM = 200, 0.05
+# An sd is unsteady above this relative error, and is mere rounding below this share of the mean.
+UNSTEADY, ROUNDING = 0.02, 1e-14
+# Interpolated points see a function whole if less than this share of its variance is beyond them.
+UNSEEN_VARIANCE = 0.01
+# A pole is sought between so many outliers of each sign, if they lie this many interquartile
+# ranges out. It is found where bisection meets this many times the whole range of values.
+OUTLIERS, OUTLYING, BISECTIONS, POLE_GROWTH = 4, 6, 30, 1e3
 
 
 def shaped(parts: Sequence[Array] | Array, shape: tuple[int, ...]) -> Estimate:
@@ -38,13 +46,17 @@ def moments(weighted: WeightedSample, table: Array) -> Array:
     found = np.array(weighted.moments(finite))
     for i in np.flatnonzero(~bounded):
         above, below = (table[i] == np.inf).any(), (table[i] == -np.inf).any()
-        found[:, i] = np.nan if above and below else np.inf if above else -np.inf, *[np.inf] * 3
+        found[:, i] = np.inf
+        if not above or below:
+            found[0, i] = np.nan if above else -np.inf
     found[1::2] = np.where(np.isnan(found[1::2]), np.inf, found[1::2])
     if not isinstance(weighted.design, Deterministic):
         for i in np.flatnonzero(bounded & is_unsteady(found)):
-            found[1::2, i][_tail_shape(weighted, table[i]) > np.array([NO_MEAN, NO_VARIANCE])] = (
-                np.inf
-            )
+            shape = _tail_shape(weighted, table[i])
+            if shape > NO_MEAN:
+                found[1, i] = np.inf
+            if shape > NO_VARIANCE:
+                found[3, i] = np.inf
     if (events := ((table == 0) | (table == 1)).all(1)).any():
         value, error = weighted.probabilities(table[events])
         sd = np.sqrt(value * (1 - value))
@@ -52,9 +64,10 @@ def moments(weighted: WeightedSample, table: Array) -> Array:
     return found
 
 
-def is_unsteady(found: Array) -> Array:
+def is_unsteady(found: Array, limit: float = UNSTEADY) -> Array:
     """Which rows' `moments` may hide a heavy tail. Such a tail shakes the sd first."""
-    return np.asarray((found[3] > 0.02 * found[2]) & (found[2] > 1e-14 * np.abs(found[0])))
+    mean, _, sd, sd_error = found
+    return np.asarray((sd_error > limit * sd) & (sd > ROUNDING * np.abs(mean)))
 
 
 def _tail_shape(weighted: WeightedSample, row: Array) -> float:
@@ -62,23 +75,24 @@ def _tail_shape(weighted: WeightedSample, row: Array) -> float:
     distance = np.abs(row - np.interp(0.5, *weighted.ecdf(row)))
     terms = weighted.weights * np.square(distance / distance.max())
     terms = terms[terms > 0]
-    return pareto_shape(terms) if len(terms) > 200 and terms.max() > 0.05 * terms.sum() else 0.0
+    dominated = len(terms) > FEWEST_TERMS and terms.max() > DOMINANT_TERM * terms.sum()
+    return pareto_shape(terms) if dominated else 0.0
 
 
-def filled_moments(
-    nodes: WeightedSample, table: Array, between: WeightedSample, filled_table: Array
+def interpolated_moments(
+    nodes: WeightedSample, table: Array, between: WeightedSample, interpolated: Array
 ) -> Array:
     """The `moments` from a rule's nodes, unless the points between them know better.
 
     Nodes are far more accurate for a smooth function, but can step over a jump or a pole unawares.
     """
-    ours, theirs = moments(nodes, table), moments(between, filled_table)
+    ours, theirs = moments(nodes, table), moments(between, interpolated)
     (value, error), (other, other_error) = (ours[::2], ours[1::2]), (theirs[::2], theirs[1::2])
-    lowest, highest = filled_table.min(1, keepdims=True), filled_table.max(1, keepdims=True)
+    lowest, highest = interpolated.min(1, keepdims=True), interpolated.max(1, keepdims=True)
     with np.errstate(all="ignore"):
         # Nodes reach further into a tail, and random points are blind to what lies there.
         beyond = np.square(table - np.clip(table, lowest, highest)) @ nodes.weights
-        sighted = beyond <= 0.01 * ours[2] ** 2
+        sighted = beyond <= UNSEEN_VARIANCE * ours[2] ** 2
         contradicted = np.abs(value - other) > 4 * other_error + 2 * error
         better = sighted & (contradicted | (error > 2 * other_error))
     # A heavy but integrable tail defeats random points too, but leaves the nodes in agreement.
@@ -100,7 +114,8 @@ def has_pole(function: Callable[[Array], Array], table: Array, row: Array, weigh
     order = np.argsort(row)
     lower, middle, upper = np.interp([0.25, 0.5, 0.75], np.cumsum(weights[order]), row[order])
     below, above = order[:OUTLIERS], order[-OUTLIERS:]
-    if not min(middle - row[below[0]], row[above[-1]] - middle) > 6 * (upper - lower) > 0:
+    reach = min(middle - row[below[0]], row[above[-1]] - middle)
+    if not reach > OUTLYING * (upper - lower) > 0:
         return False
     low, high = table[:, np.repeat(below, len(above))], table[:, np.tile(above, len(below))]
     for _ in range(BISECTIONS):
@@ -110,7 +125,7 @@ def has_pole(function: Callable[[Array], Array], table: Array, row: Array, weigh
         except (ArithmeticError, ValueError) as error:
             return isinstance(error, ZeroDivisionError)
         low, high = np.where(found < 0, halfway, low), np.where(found < 0, high, halfway)
-    return bool((np.abs(found) > 1e3 * (row[above[-1]] - row[below[0]])).any())
+    return bool((np.abs(found) > POLE_GROWTH * (row[above[-1]] - row[below[0]])).any())
 
 
 def quantiles(weighted: WeightedSample, table: Array, levels: Array) -> Pair:

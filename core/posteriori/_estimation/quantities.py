@@ -1,4 +1,4 @@
-"""Evaluating a user's function of the parameters at a weighted's points."""
+"""Evaluating a user's function of the parameters at a sample's points."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -22,6 +22,8 @@ CHUNK = 4096
 # A point this light is past where a formula need still work in floating point.
 WEIGHTLESS = 1e-16
 MOST_POLE_SEARCHES = 64
+# Angles have a mean direction if their resultant is longer than this.
+CLEAR_DIRECTION = 0.3
 
 Quantity = str | Function
 Selection = str | Iterable[str] | None
@@ -125,7 +127,7 @@ class Names:
         for row, (lower, upper) in self.circles.items():
             period = upper - lower
             resultant = np.exp(2j * np.pi * (table[row] - lower) / period) @ weights
-            if abs(resultant) > 0.3:
+            if abs(resultant) > CLEAR_DIRECTION:
                 cut = lower + period * (np.angle(resultant) / (2 * np.pi) % 1 - 0.5)
                 table[row] = cut + (table[row] - cut) % period
         return table
@@ -174,13 +176,11 @@ class Names:
             return np.concatenate(parts)
 
     def tabulate(self, function: Function, samples: SampleTable, vectorized: bool) -> Rows:
-        """A real function at a samples's points, one row for each entry, and its shape."""
+        """A real function at a sample's points, one row for each entry, and its shape."""
         weighted, table = samples.weighted, samples.table
-        weights = (
-            weighted.weights
-            if weighted.embedded is None
-            else weighted.weights + weighted.embedded.max(0)
-        )
+        weights = weighted.weights
+        if weighted.embedded is not None:
+            weights = weights + weighted.embedded.max(0)
         if not (massive := weights > 0).all():
             table, weights = table[:, massive], weights[massive]
         found = self.evaluate(function, table, vectorized)
@@ -203,9 +203,9 @@ class Names:
         samples: SampleTable,
         vectorized: bool,
         rows: Array,
-        suspects: Array,
+        unsteady: Array,
     ) -> list[int]:
-        """Which of the suspect `rows` of a function pass through infinity."""
+        """Which of the `unsteady` rows of a function pass through infinity."""
 
         def entry(i: int, table: Array) -> Array:
             return self.evaluate(function, table, vectorized).reshape(table.shape[1], -1)[:, i]
@@ -213,14 +213,14 @@ class Names:
         with np.errstate(all="ignore"):
             return [
                 i
-                for i in np.flatnonzero(suspects)[:MOST_POLE_SEARCHES].tolist()
+                for i in np.flatnonzero(unsteady)[:MOST_POLE_SEARCHES].tolist()
                 if has_pole(
                     functools.partial(entry, i), samples.table, rows[i], samples.weighted.weights
                 )
             ]
 
     def look_up(self, q: Quantity, samples: SampleTable, vectorized: bool = False) -> Rows:
-        """A name or a function at a samples's points, one row for each entry, and its shape."""
+        """A name or a function at a sample's points, one row for each entry, and its shape."""
         if not isinstance(q, str):
             return self.tabulate(q, samples, vectorized)
         if q in self.fixed:

@@ -1,4 +1,4 @@
-"""A weighted together with everything that is known at its points."""
+"""A weighted sample together with everything that is known at its points."""
 
 import functools
 from collections.abc import Callable
@@ -43,13 +43,13 @@ class SampleTable:
         return own if self.derived is None else np.concatenate([own, self.derived])
 
     def reweighted(self, log_factors: Array) -> tuple[SampleTable, Array | slice, float]:
-        """The samples with its weights multiplied, the points kept, and the log mean factor."""
+        """The table with its weights multiplied, the points kept, and the log mean factor."""
         weighted = self.weighted
         with np.errstate(divide="ignore"):
             log_weights = np.log(weighted.weights) + log_factors
-            log_embedded = (
-                None if weighted.embedded is None else np.log(weighted.embedded) + log_factors
-            )
+            log_embedded = None
+            if weighted.embedded is not None:
+                log_embedded = np.log(weighted.embedded) + log_factors
         weights, embedded, kept, design, log_mean = weigh(
             log_weights, weighted.design, log_embedded
         )
@@ -73,11 +73,11 @@ class InterpolatedSample:
     Parameters
     ----------
     make
-        Gives a samples of about `n` fresh points. A interpolation that was stored has none.
+        Gives a table of about `n` fresh points. An interpolation that was stored has none.
     samples
-        The samples that answers questions, if it is not to be made when first needed.
+        The table that answers questions, if it is not to be made when first needed.
     seed
-        For that samples. It differs between rules, so that they do not all share one draw's luck.
+        For that table. It differs between rules, so that they do not all share one draw's luck.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class InterpolatedSample:
         return self._sample_table
 
     def for_draws(self, n: int, rng: np.random.Generator) -> SampleTable:
-        """A samples from which `n` draws can be taken with hardly a repeat, if one can be had."""
+        """A table from which `n` draws can be taken with hardly a repeat, if one can be had."""
         weights = self.samples.weighted.weights
         if self.make is None or np.maximum(weights - 1 / n, 0).sum() <= REPEATS:
             return self.samples
@@ -107,7 +107,7 @@ class InterpolatedSample:
         return self.make(int(min(per_draw * n, MOST_FRESH_POINTS)), rng)
 
     def enlarged(self, factor: int) -> InterpolatedSample:
-        """A interpolation with that many times the points."""
+        """An interpolation with that many times the points."""
         make = self.make
         assert make is not None
         return InterpolatedSample(
@@ -117,7 +117,7 @@ class InterpolatedSample:
     def mapped(
         self, step: Callable[[SampleTable], SampleTable], samples: SampleTable | None = None
     ) -> InterpolatedSample:
-        """The interpolation whose sheets go through `step`, given the present one's result if known."""
+        """The same with its tables put through `step`, given the present one's result if known."""
         make = self.make
         return InterpolatedSample(
             make and (lambda n, rng: step(make(n, rng))), samples or step(self.samples)

@@ -13,12 +13,16 @@ from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
 from posteriori._base.validation import as_count
 from posteriori._estimation.checks import check_weights
-from posteriori._estimation.moments import filled_moments, moments
+from posteriori._estimation.moments import interpolated_moments, moments
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.weighted_sample import WeightedSample
 lazy from posteriori._priors.joint import Priors
+
+# An error in units of the sd means little until the sd itself is roughly known. So its error is
+# held to this many times tol, which counts as no finer than the second.
+SD_TOLS, FINEST_SD_TOL = 4, 0.01
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
@@ -59,7 +63,7 @@ class Solution:
         log_evidence: Estimate | None = None,
         **details: Any,
     ) -> Solution:
-        """A copy with more doubts or details, or with other evidence."""
+        """A copy with more diagnostics or details, or with other evidence."""
         return attrs.evolve(
             self,
             diagnostics=(*self.diagnostics, *as_diagnostics(diagnostics)),
@@ -89,12 +93,12 @@ class Solution:
 
     @property
     def interpolated(self) -> SampleTable:
-        """The points for questions that are not smooth: a rule's interpolation, or else the samples."""
+        """The points for questions that are not smooth: a rule's interpolation, if it has one."""
         return self.interpolation.samples if self.interpolation else self.samples
 
     @property
     def dense(self) -> WeightedSample:
-        """The weighted of `filled`."""
+        """The weighted sample of `interpolated`."""
         return self.interpolated.weighted
 
     def shortfall(self, tol: float) -> tuple[float, str]:
@@ -102,16 +106,19 @@ class Solution:
         _, mean_error, sd, sd_error = self._moments
         evidence_error = self.log_evidence.error if self.log_evidence else 0.0
         with np.errstate(all="ignore"):
-            # An error in units of the sd means little until the sd itself is roughly known.
-            by_row = np.array([mean_error / tol, sd_error / (4 * max(tol, 0.01))]) / sd
+            by_row = (
+                np.array([mean_error / tol, sd_error / (SD_TOLS * max(tol, FINEST_SD_TOL))]) / sd
+            )
         by_row[:, self.names.constants] = 0
         worst = int(np.argmax(ratios := np.append(by_row, evidence_error / tol)))
+        ratio = math.inf if np.isnan(ratios[worst]) else float(ratios[worst])
+        if worst == by_row.size:
+            return ratio, "log evidence"
         kind, row = divmod(worst, self.names.parameters)
-        name = f"{('mean', 'sd')[kind]} of {self.names.layout.labels[row]}" if kind < 2 else ""
-        return math.inf if np.isnan(ratios[worst]) else float(ratios[worst]), name or "log evidence"
+        return ratio, f"{('mean', 'sd')[kind]} of {self.names.layout.labels[row]}"
 
     def check(self, tol: float) -> list[Diagnostic]:
-        """Doubts about the weights that matter at this accuracy."""
+        """Diagnostics of the weights that matter at this accuracy."""
         weighted, labels, constants = self.weighted, self.names.fitted.labels, self.names.constants
         if constants:
             weighted = attrs.evolve(weighted, table=np.delete(weighted.table, constants, axis=0))
@@ -130,17 +137,17 @@ class Solution:
         found, names, derived = np.array(self._moments), self.names, self.samples.derived
         found[0, names.constants] = self.weighted.table[names.constants, 0]
         found[1:, names.constants] = 0
-        if derived is None or (filled := self.interpolated.derived) is None:
+        if derived is None or (between := self.interpolated.derived) is None:
             return found
-        found = np.hstack([found, self.moments_of(derived, filled)])
+        found = np.hstack([found, self.moments_of(derived, between)])
         found[1::2, [label in names.poles for label in names.layout.labels]] = np.inf
         return found
 
-    def moments_of(self, table: Array, filled_table: Array) -> Array:
-        """The same for other rows, given at the integrator's points and at the interpolated ones."""
+    def moments_of(self, table: Array, interpolated: Array) -> Array:
+        """The same for other rows, given at the integrator's points and the interpolated ones."""
         if not self.interpolation:
             return moments(self.weighted, table)
-        return filled_moments(self.weighted, table, self.dense, filled_table)
+        return interpolated_moments(self.weighted, table, self.dense, interpolated)
 
     def drawn(self, n: int, rng: np.random.Generator) -> Array:
         """A table of `n` equally weighted points in random order."""

@@ -1,4 +1,4 @@
-"""Weighted points, and the estimates that they give. All weight arithmetic is here."""
+"""Weighted points, and the estimates that they give."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -14,6 +14,8 @@ from posteriori._numerics.weights import resample
 NEGLIGIBLE = 1e-30
 BLOCK = 2**17
 EPSILON = 2.0**-52
+# The spacing of a few points is noise, so a quantile's slope is taken over at least so many.
+SLOPE_POINTS = 12
 
 Pair = tuple[Array, Array]
 Design = Independent | Replicated | Chained | Deterministic
@@ -102,7 +104,7 @@ class WeightedSample:
 
     @functools.cached_property
     def own_moments(self) -> tuple[Array, ...]:
-        """The `moments` of the weighted's own table."""
+        """The `moments` of `table`."""
         return self.moments(self.table)
 
     def covariance(self, table: Array) -> Pair:
@@ -157,10 +159,9 @@ class WeightedSample:
         def estimate(block: Array) -> Pair:
             ecdfs = [self.ecdf(row) for row in block]
             value = np.array([np.interp(levels, *ecdf) for ecdf in ecdfs])
-            doubts = [self._probabilities(block <= cut[:, None])[1] for cut in value.T]
-            wanted, room = 2 * np.array(doubts).T, np.minimum(levels, 1 - levels)
-            # The spacing of a few points is noise, so the slope is taken over more of them.
-            reach = np.maximum(wanted, np.minimum(12 / self.kish_ess, room / 2))
+            level_errors = [self._probabilities(block <= cut[:, None])[1] for cut in value.T]
+            wanted, room = 2 * np.array(level_errors).T, np.minimum(levels, 1 - levels)
+            reach = np.maximum(wanted, np.minimum(SLOPE_POINTS / self.kish_ess, room / 2))
             low, high = (
                 np.array([
                     np.interp(levels + sign * step, *ecdf)
@@ -168,7 +169,7 @@ class WeightedSample:
                 ])
                 for sign in (-1, 1)
             )  # fmt: skip
-            # In a gap between modes all of the doubt lies to one side.
+            # In a gap between modes all of the error lies to one side.
             error = np.maximum((high - low) / 4, np.maximum(high - value, value - low) / 2.4)
             error = error * np.nan_to_num(wanted / reach) + EPSILON * np.abs(value)
             return value, np.where(wanted >= room, np.inf, error)
@@ -194,7 +195,7 @@ def weigh(
 ) -> tuple[Array, Array | None, Array | slice, Design, float]:
     """Normalise weights and drop the points without mass.
 
-    Returns the weights, the embedded, which points were kept, their design and the log total.
+    Returns the weights, the embedded ones, which points were kept, their design and the log total.
     """
     top = log_weights.max()
     weights = np.exp(log_weights - top)

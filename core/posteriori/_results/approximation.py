@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 lazy from scipy.stats import qmc
 
-from posteriori._analysis.summary import LEVELS, text_table
+from posteriori._analysis.summary import LEVELS, ApproximateSummary
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
-from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.errors import TargetError
 from posteriori._base.float_errors import tolerant_methods
 from posteriori._base.types import Array, Seed, Values
 from posteriori._base.validation import as_count, as_shares
@@ -20,40 +19,15 @@ from posteriori._estimation.sample_table import SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import WeightedSample
 from posteriori._model.protocols import Distribution
-from posteriori._results.mode import significant
 from posteriori._space.space import Space
 
 PLOTTED_DRAWS = 40_000
 SUMMARY_POINTS, SUMMARY_NUMBERS = 2**15, 2**23
-
-
-@attrs.frozen(eq=False, repr=False)
-class ApproximateSummary:
-    """Plain numbers by column, one for each label. `summary["beta"]["mean"]` is one of them."""
-
-    header: list[str]
-    labels: list[str]
-    columns: dict[str, Array]
-    footer: list[str]
-
-    def __getitem__(self, label: str) -> dict[str, float]:
-        at = dict(zip(self.labels, range(len(self.labels)), strict=True))[label]
-        return {title: float(column[at]) for title, column in self.columns.items()}
-
-    def __contains__(self, label: object) -> bool:
-        return label in self.labels
-
-    def to_pandas(self) -> Any:
-        """A pandas frame with a row for each label."""
-        return import_extra("pandas", "pandas").DataFrame(self.columns, index=self.labels)
-
-    def __repr__(self) -> str:
-        spreads = self.columns["sd"]
-        rows = [
-            [label, *(significant(column[i], spreads[i], 4) for column in self.columns.values())]
-            for i, label in enumerate(self.labels)
-        ]
-        return "\n".join([*self.header, text_table([["", *self.columns], *rows]), *self.footer])
+# Draws outside the support are redrawn, so many at a time, until the share inside proves too low.
+LEAST_REDRAWN, LEAST_INSIDE = 256, 1e-3
+# A summary mentions this share of the mass outside the support.
+NOTABLE_OUTSIDE = 1e-3
+ALL_OUTSIDE = "Almost none of this approximation lies inside the support."
 
 
 @tolerant_methods
@@ -90,9 +64,9 @@ class Approximation:
         n = as_count(n, space.layout.size)
         points, drawn = np.empty((0, space.dim)), 0
         while len(points) < n:
-            if drawn > 1000 * (len(points) + 10):
-                raise TargetError("Almost none of this approximation lies inside the support.")
-            size = max(n - len(points), 256 if drawn else 1)
+            if LEAST_INSIDE * drawn > len(points) + 10:
+                raise TargetError(ALL_OUTSIDE)
+            size = max(n - len(points), LEAST_REDRAWN if drawn else 1)
             found, drawn = self.distribution.sample(size, rng), drawn + size
             points = np.concatenate([points, found[np.isfinite(found).all(1)]])
         return space.constrain(points[:n])
@@ -103,7 +77,7 @@ class Approximation:
         points = self._even_points(space.dim)
         inside = np.isfinite(points).all(1)
         if not inside.any():
-            raise TargetError("Almost none of this approximation lies inside the support.")
+            raise TargetError(ALL_OUTSIDE)
         weights = np.full(inside.sum(), 1 / inside.sum())
         with np.errstate(all="ignore"):
             table = Names.of(space).unwrapped(space.natural(points[inside]).T, weights)
@@ -114,10 +88,8 @@ class Approximation:
         header = [f"{state}, from {self.evaluations:,} evaluations. Its error is not measured."]
         header += [f"  {diagnostic}" for diagnostic in self.diagnostics]
         footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
-        if inside.mean() < 0.999:
-            footer.append(
-                f"{1 - inside.mean():.1%} of it lies outside the support, and is cut off."
-            )
+        if (outside := 1 - inside.mean()) > NOTABLE_OUTSIDE:
+            footer.append(f"{outside:.1%} of it lies outside the support, and is cut off.")
         return ApproximateSummary(header, space.layout.labels, columns, footer)
 
     def _even_points(self, dim: int) -> Array:

@@ -29,7 +29,7 @@ class Comparison(Estimate):
     labels
         The models, if there is one entry for each. An entry can be had by its label.
     diagnostics
-        The doubts of all the fits.
+        Those of all the fits.
     notes
         What the reader must check, since the library cannot.
     """
@@ -58,8 +58,8 @@ class Comparison(Estimate):
     def __repr__(self) -> str:
         plain = Estimate(self.value, self.error)
         rows = [[str(label), repr(plain[i])] for i, label in enumerate(self.labels)]
-        doubts = ["IN DOUBT", *(f"  {d}" for d in self.diagnostics)] if self.diagnostics else []
-        return "\n".join([*doubts, text_table(rows) if rows else repr(plain), *self.notes])
+        verdict = ["IN DOUBT", *(f"  {d}" for d in self.diagnostics)] if self.diagnostics else []
+        return "\n".join([*verdict, text_table(rows) if rows else repr(plain), *self.notes])
 
 
 @tolerant
@@ -139,8 +139,8 @@ def _log_prior(prior: Mapping[Any, float] | ArrayLike | None, labels: list[Any])
 
 
 def _log_evidences(models: Mapping[str, Posterior]) -> Comparison:
-    """The models' log evidences side by side. Warns of their doubts."""
-    evidences, doubts = [], []
+    """The models' log evidences side by side. Warns of their diagnostics."""
+    evidences, diagnostics = [], []
     for label, model in models.items():
         if not isinstance(model, Posterior):
             raise TargetError(
@@ -154,11 +154,12 @@ def _log_evidences(models: Mapping[str, Posterior]) -> Comparison:
             )
         evidences.append(model.log_evidence)
         judged = held_to(model._solution, DEFAULT_TOL) if model.tol is None else model
-        doubts += [attrs.evolve(d, cause=f"In {label}: {d.cause}") for d in judged.diagnostics]
-    warn(doubts)
+        for diagnostic in judged.diagnostics:
+            diagnostics.append(attrs.evolve(diagnostic, cause=f"In {label}: {diagnostic.cause}"))
+    warn(diagnostics)
     return Comparison(
         [evidence.value for evidence in evidences],
         [evidence.error for evidence in evidences],
-        diagnostics=tuple(doubts),
+        diagnostics=tuple(diagnostics),
         notes=() if all(model.normalised for model in models.values()) else (DROPPED_CONSTANTS,),
     )

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from posteriori._analysis.summary import text_table
+from posteriori._analysis.summary import significant, text_table
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.types import Array, Values
 from posteriori._numerics.curvature import Curvature
@@ -55,9 +55,8 @@ class Mode:
 
     def __repr__(self) -> str:
         if self.space is None:
-            return f"Mode({self.point=}, {self.log_density=}, {self.converged=})".replace(
-                "self.", ""
-            )
+            point, log_density, converged = self.point, self.log_density, self.converged
+            return f"Mode({point=}, {log_density=}, {converged=})"
         values, sds = (
             np.concatenate([np.ravel(part) for part in named.values()])
             for named in (self.values, self.sd)
@@ -73,12 +72,3 @@ class Mode:
         if self.on_bound:
             lines.append(f"On a bound, where no normal interval holds: {', '.join(self.on_bound)}")
         return "\n".join(lines)
-
-
-def significant(value: float, sd: float, least: int) -> str:
-    """A value to at least so many digits, and enough to show a hundredth of its sd."""
-    if not (0 < sd < np.inf and np.isfinite(value)):
-        return f"{value:.{least}g}"
-    if abs(value) < 10.0**-least * sd:
-        return "0"
-    return f"{value:.{int(np.clip(3.5 + np.log10(abs(value) / sd), least, 17))}g}"

@@ -1,4 +1,4 @@
-"""Completing what an Optimizer or an Approximator returned: names, sds, counts and doubts."""
+"""Completing what an Optimizer or an Approximator returned: names, sds, counts and diagnostics."""
 
 import contextlib
 
@@ -20,6 +20,8 @@ from posteriori._results.mode import Mode
 
 # A claimed mode is refuted if a Newton step promises this much more: 0.14 sd away.
 SHORT_OF_MODE = 0.01
+# An axis without curvature leaves an entry its sd if it moves it by less than this share of it.
+UNMOVED = 1e-3
 
 
 def find_mode(
@@ -38,7 +40,7 @@ def find_mode(
             f"{optimizer!r} must return a Mode whose point has shape ({space.dim},), "
             f"but gave {mode!r:.200}."
         )
-    covariance = np.full(2 * (space.layout.size,), np.nan)
+    covariance = np.full((space.layout.size, space.layout.size), np.nan)
     # The mode still stands if the budget does not stretch to its sds.
     with contextlib.suppress(BudgetExhausted):
         if mode.converged:
@@ -46,12 +48,10 @@ def find_mode(
             covariance = _covariance(mode, view) if mode.converged else covariance
     diagnostics = mode.diagnostics
     if not (mode.converged or diagnostics):
-        cause = (
-            f"{type(optimizer).__name__} stopped at {space.describe(mode.point)}, short of a mode."
-        )
-        diagnostics = (
-            Diagnostic(cause, 'Try another start=, or method="newton".', code="no_mode"),
-        )
+        name, where = type(optimizer).__name__, space.describe(mode.point)
+        cause = f"{name} stopped at {where}, short of a mode."
+        remedy = 'Try another start=, or method="newton".'
+        diagnostics = (Diagnostic(cause, remedy, code="no_mode"),)
     if hidden := check_hidden_nan(target, lambda n, rng: mode.point[None]):
         mode, diagnostics = attrs.evolve(mode, converged=False), (*hidden, *diagnostics)
     held = mode.curvature.held if mode.curvature else np.zeros(space.dim, dtype=bool)
@@ -97,9 +97,8 @@ def _covariance(mode: Mode, view: Target) -> Array:
         directions = found.axes @ natural_jacobian(view.space, mode.point).T
         root, unknown = directions[found.regular].T, np.zeros(directions.shape[1], dtype=bool)
         if not found.regular.all():
-            # An entry keeps its sd only if no axis without curvature moves it.
             moved = np.abs(directions[~found.regular]).max(0)
-            unknown = ~(moved < 1e-3 * np.abs(root).max(1, initial=0))
+            unknown = ~(moved < UNMOVED * np.abs(root).max(1, initial=0))
         elif len(found.axes) < view.space.dim:
             root, unknown = root_on_bounds(view, mode.point, mode.log_density, found, directions)
         return np.where(unknown | unknown[:, None], np.nan, root @ root.T)

@@ -11,13 +11,20 @@ from posteriori._evaluation.monitored import DOUBLE, MonitoredTarget
 from posteriori._model.derivatives import FreeDerivative
 from posteriori._numerics.curvature import difference_step, find_axes, quotients, rounding_noise
 
-TRIED, CHECKED = 12, 2
+# Points that are tried, those of every size if none of them has density, and those checked.
+TRIED, SCATTERED, CHECKED = 12, 512, 2
+# A point is of no use if its log density is lower than the best by this many times the best's size.
+ABSURD = 1e3
+# The relative disagreement that is allowed, beyond the differences' own error. A small entry is
+# judged against this share of the largest.
+DOUBLE_TOLERANCE, SINGLE_TOLERANCE, SMALL_ENTRY = 1e-4, 1e-2, 0.01
+MOST_NAMED = 5
 
 
 def check_derivatives(target: MonitoredTarget) -> None:
     """Raise TargetError if the user's derivatives disagree with differences.
 
-    It has its own generator and its own meter, so that a target's first run, which is checked,
+    It has its own generator and its own counter, so that a target's first run, which is checked,
     gives the same bits and counts as its second.
     """
     model = target.model
@@ -59,11 +66,13 @@ def _probes(target: MonitoredTarget) -> Iterator[_Probe]:
             points[::2] = target.from_unit_cube(rng.uniform(0.2, 0.8, (TRIED // 2, dim)))
     values = target.log_density(points)
     if values.max() == -np.inf:
-        sizes = 10 ** rng.uniform(-2, 3, (512, 1)) * rng.choice([-1, 1, 1, 1], (512, dim))
-        points = np.where(target.space.linear, sizes, 3 * rng.standard_normal((512, dim)))
-        values = target.log_density(points := points * rng.uniform(0.3, 1, (512, dim)))
+        sizes = 10 ** rng.uniform(-2, 3, (SCATTERED, 1)) * rng.choice(
+            [-1, 1, 1, 1], (SCATTERED, dim)
+        )
+        points = np.where(target.space.linear, sizes, 3 * rng.standard_normal((SCATTERED, dim)))
+        values = target.log_density(points := points * rng.uniform(0.3, 1, (SCATTERED, dim)))
     # The widest spreads round a start come first, if they are not absurdly worse.
-    fair = values > max(values.max() - 1e3 * (1 + abs(values.max())), -np.inf)
+    fair = values > max(values.max() - ABSURD * (1 + abs(values.max())), -np.inf)
     order = np.flatnonzero(fair) if target.start is not None else np.argsort(-values)[: fair.sum()]
     for at in order[:CHECKED]:
         point, value = points[at], float(values[at])
@@ -78,7 +87,7 @@ def _slopes(
     value = probe.value if point is probe.point else float(target.log_density(point[None])[0])
     steps = step * np.array([1, 0.5])
     (coarse, fine), second = quotients(target, point, value, probe.axes, steps, cross=False)
-    # Both are NaN beside a cliff, and differ at a kink.
+    # Both are NaN beside a support boundary, and differ at a kink.
     wide, narrow = second.diagonal(axis1=1, axis2=2)
     error = 4 * (np.abs(fine - coarse) + step * np.abs(wide - narrow)) + 30 * probe.noise / step
     return (4 * fine - coarse) / 3, error
@@ -89,7 +98,9 @@ def _compare_gradient(
 ) -> tuple[Array, Array, Array]:
     step = shrink * difference_step(probe.value, probe.noise)
     # Neither one row nor one for each entry, so that a missing or swapped batch axis shows.
-    count = (3 + (target.space.layout.size == 3)) if derivative.kernel.vectorized else 1
+    count = 1
+    if derivative.kernel.vectorized:
+        count = 4 if target.space.layout.size == 3 else 3
     given = derivative(np.tile(probe.point, (count, 1)))[0]
     return probe.axes @ given, *_slopes(target, probe, probe.point, step)
 
@@ -104,24 +115,25 @@ def _compare_hessian(
     for total, shift in ((far, step), (far, -step), (near, step / 2), (near, -step / 2)):
         slope, error = _slopes(target, probe, probe.point + shift * line, step / 4)
         total += slope / (2 * shift)
-        errors += 0 * error + 100 * probe.noise / step**2
+        errors += np.where(np.isfinite(error), 100 * probe.noise / step**2, np.nan)
     given = probe.axes @ derivative(probe.point[None])[0] @ line
     return given, (4 * near - far) / 3, errors + 4 * np.abs(near - far)
 
 
 def _check(derivative: FreeDerivative, target: MonitoredTarget, probes: list[_Probe]) -> None:
-    space, kernel, undefined = target.space, derivative.kernel, 0
+    space, kernel, undefined = target.space, derivative.kernel, []
+    tolerance = DOUBLE_TOLERANCE if target.precision == DOUBLE else SINGLE_TOLERANCE
     compare = _compare_gradient if kernel.order == 1 else _compare_hessian
     for probe in probes:
         given, measured, error = compare(derivative, target, probe, 1)
-        undefined += bool(np.isnan(given).any())
-        share = 1e-4 if target.precision == DOUBLE else 1e-2
-        allowed = error + share * (np.abs(measured) + 0.01 * np.nanmax(np.abs(measured), initial=1))
+        undefined.append(np.isnan(given).any())
+        sizes = np.abs(measured) + SMALL_ENTRY * np.nanmax(np.abs(measured), initial=1)
+        allowed = error + tolerance * sizes
         if (np.abs(given - measured) > allowed).any():
             # The differences are to blame if they do not hold at a smaller step.
             allowed += 4 * np.abs(compare(derivative, target, probe, 0.3)[1] - measured)
         if (excess := np.nan_to_num(np.abs(given - measured) / allowed)).max() > 1:
-            wrong = [space.labels[i] for i in np.argsort(-excess)[:5] if excess[i] > 1]
+            wrong = [space.labels[i] for i in np.argsort(-excess)[:MOST_NAMED] if excess[i] > 1]
             at = excess.argmax()
             scale = probe.axes[at, at] if kernel.order == 1 else 1
             raise TargetError(
@@ -131,7 +143,7 @@ def _check(derivative: FreeDerivative, target: MonitoredTarget, probes: list[_Pr
                 f"It must be the {kernel.role} of that function alone, by the natural values, "
                 "in their declared order."
             )
-    if undefined == len(probes):
+    if all(undefined):
         row, cause = space.natural(probes[0].point[None]), None
         try:
             kernel.raw(row)

@@ -8,15 +8,22 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 import posteriori as po
+from posteriori.toolkit import LOWEST_LOG
 
 DEGREE = 16
-# Both ends are nodes, so that no wall can hide between a panel's last node and its end.
+# Both ends are nodes, so that no jump can hide between a panel's last node and its end.
 NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
 # The share of the mass that one panel may misplace.
 PANEL_ERROR = 3e-11
 CELLS, CELL_DEGREE = 1024, 5
 CELL_ERROR = 5e-11
 CHUNK = 2**14
+# Bisection alone would reach the resolution of floats within these steps.
+MOST_NEWTON_STEPS, NEWTON_ERROR = 60, 1e-13
+# A panel is split at most so many times, the first few in halves and then in quarters.
+MOST_SPLITS, HALVINGS = 63, 3
+# A panel is not split once the spacing of floats is this share of its width.
+COARSEST_GRAIN = 0.01
 
 LogDensity = Callable[[po.Array], po.Array]
 
@@ -67,9 +74,10 @@ class Panels:
         t = np.clip(np.interp(levels, marks, places) - 2 * panel, -1, 1)
         goal, low, high = levels - self.below[panel], np.full_like(t, -1), np.ones_like(t)
         rows = np.arange(len(t))
-        for _ in range(60):
+        for _ in range(MOST_NEWTON_STEPS):
             miss = _horner(self.powers[:, panel[rows]], t[rows]) - goal[rows]
-            rows, miss = rows[far := np.abs(miss) > 1e-13], miss[far]
+            far = np.abs(miss) > NEWTON_ERROR
+            rows, miss = rows[far], miss[far]
             if not len(rows):
                 break
             high[rows[miss > 0]], low[rows[miss < 0]] = t[rows[miss > 0]], t[rows[miss < 0]]
@@ -122,25 +130,26 @@ def integrate(log_density: LogDensity, edges: po.Array, precision: float, budget
     to_series, to_powers = _matrices()
     ends, logs = np.empty((0, 2)), np.empty((0, DEGREE + 1))
     fresh = np.column_stack([edges[:-1], edges[1:]])
-    for depth in range(64):
+    for depth in range(MOST_SPLITS + 1):
         nodes = fresh[:, :1] + (NODES + 1) / 2 * np.diff(fresh)
         ends = np.concatenate([ends, fresh])
         logs = np.concatenate([logs, log_density(nodes.ravel()).reshape(nodes.shape)])
         budget -= nodes.size
         widths = np.diff(ends)
         scaled = logs + np.log(widths / 2)
-        top = max(scaled.max(), -1e300)
+        top = max(scaled.max(), LOWEST_LOG)
         series = np.exp(scaled - top) @ to_series
         masses = np.maximum(series @ to_powers.sum(1), 0)
         errors = np.abs(series[:, -3:]).sum(1) / 2
         # Splitting cannot mend the rounding of the density's values, or of its argument.
         grain = 2.0**-52 * np.abs(ends).max(1) / widths[:, 0]
         noise = np.abs(series).sum(1) * (precision * max(abs(logs.max()), 1) + 2 * grain)
-        rough = np.flatnonzero((errors > PANEL_ERROR * masses.sum() + noise) & (grain < 0.01))
-        # Whatever halving has not yet smoothed is a wall or a kink, which quarters corner sooner.
-        pieces = 2 if depth < 3 else 4
+        allowed = PANEL_ERROR * masses.sum() + noise
+        rough = np.flatnonzero((errors > allowed) & (grain < COARSEST_GRAIN))
+        # Whatever halving has not yet smoothed is a jump or a kink, which quarters isolate sooner.
+        pieces = 2 if depth < HALVINGS else 4
         rough = rough[np.argsort(-errors[rough])[: max(0, budget) // (pieces * len(NODES))]]
-        if not len(rough) or depth == 63:
+        if not len(rough) or depth == MOST_SPLITS:
             break
         cuts = ends[rough, :1] + widths[rough] * np.linspace(0, 1, pieces + 1)
         cuts[:, -1] = ends[rough, 1]

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import precision, refuse_as_empty, remaining
+from posteriori.toolkit import LOWEST_LOG, precision, refuse_as_empty, remaining
 from posteriori_plugins.exact.chebyshev import LogDensity, Panels, integrate
 from posteriori_plugins.exact.draws import as_draws
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
@@ -16,11 +16,19 @@ from posteriori_plugins.modes.multistart import MultiStart
 MOST_EVALUATIONS = 100_000
 # Distances from a mode, in its sds. The far ones are tried only if the near ones leave a tail.
 NEAR = np.append([2.0, 4.0, 6.0], 2.0 ** np.arange(3, 12))
-FAR = 2.0 ** np.append(np.arange(12, 64, 2), np.arange(64, 900, 8))
+FAR, FARTHEST = 2.0 ** np.arange(12, 64, 2), 2.0 ** np.arange(64, 900, 8)
 NEGLIGIBLE_LOG = -36.0
 # Free points at which natural values may run out of digits.
 DEPTHS = np.append(np.arange(2.0, 40), np.arange(600.0, 720, 2))
-TAIL_ERROR = 1e-7
+# Rounding moves a free point by less than the first where it is sharp, and the second where usable.
+SHARP, USABLE = 1e-8, 0.05
+# A tail is continued if its log density is straight to within the first, at this relative error.
+STRAIGHT, TAIL_ERROR = 1e-3, 1e-7
+# n draws show an error in F only if it is near 1 / sqrt(n). It is held to this share of that, and
+# always to the second.
+VISIBLE_ERROR, MOST_ERROR = 0.03, 1e-3
+# A user's quantile may be off by this much, at levels where rounding is below the second.
+QUANTILE_ERROR, QUANTILE_BLUR = 1e-4, 1e-5
 CHECKED_LEVELS = np.concatenate([[1e-4, 1e-3], np.linspace(0.01, 0.99, 50), [0.999, 0.9999]])
 
 
@@ -29,7 +37,7 @@ class InverseCDF:
     """Turn uniform draws u into exact ones, x = F⁻¹(u), in one dimension.
 
     F is integrated from the density on adaptive panels that start at every mode found. On a
-    smooth density |F(x) - u| is about 1e-10, and `details["u_error"]` estimates it. Walls, kinks,
+    smooth density |F(x) - u| is about 1e-10, and `details["u_error"]` estimates it. Jumps, kinks,
     poles on a bound and heavy tails are served. The cost in evaluations does not grow with n.
 
     Parameters
@@ -59,21 +67,20 @@ class InverseCDF:
                 f"Inverting a distribution function needs one dimension, and this target has "
                 f'{dim}. Use method="rejection", or "grid" in up to three.'
             )
-        if (
-            found := known_modes(self.modes, target, po.State(), rng)
-        ).improper:  # There are no exact draws, as the doubts say.
+        found = known_modes(self.modes, target, po.State(), rng)
+        if found.improper:  # There are no exact draws, as the diagnostics say.
             return as_draws(found.modes[0].gaussian.sample(n, rng), None, found.diagnostics)
-        panels, doubts = _tabulate(target, found, n)
+        panels, diagnostics = _tabulate(target, found, n)
         levels = rng.random(n)
         if self.quantile is None:
             points = panels.quantiles(levels)
         else:
             function = _function_of(self.quantile)
             points = _free_quantiles(function, target.space, np.maximum(levels, 2.0**-54))
-            doubts += _mismatch(function, target.space, panels)
+            diagnostics += _mismatch(function, target.space, panels)
         rounding = precision(target) * (16 + 2 * abs(panels.log_mass))
         evidence = po.Estimate(panels.log_mass, panels.error + rounding)
-        return as_draws(points[:, None], evidence, doubts, u_error=float(panels.error))
+        return as_draws(points[:, None], evidence, diagnostics, u_error=float(panels.error))
 
 
 def _function_of(given: Any) -> Callable[[Any], Any]:
@@ -104,10 +111,10 @@ def _mismatch(
 ) -> list[po.Diagnostic]:
     points = _free_quantiles(function, space, CHECKED_LEVELS)
     found = panels.cdf(points)
-    gaps = np.where(_blur(space, points - 1e-3) < 1e-5, np.abs(found - CHECKED_LEVELS), 0)
+    gaps = np.where(_blur(space, points - 1e-3) < QUANTILE_BLUR, np.abs(found - CHECKED_LEVELS), 0)
     # A function of 1 - u serves as well as one of u.
     mirrored = np.where(gaps > 0, np.abs(found[::-1] - CHECKED_LEVELS), 0)
-    if min(gaps.max(), mirrored.max()) < 1e-4 + 2 * panels.error:
+    if min(gaps.max(), mirrored.max()) < QUANTILE_ERROR + 2 * panels.error:
         return []
     worst = gaps.argmax()
     return [
@@ -135,7 +142,7 @@ class _Tail(NamedTuple):
     """Past `edge` the log density is a straight line, as it is at any power of a distance."""
 
     edge: float
-    height: float
+    value: float
     slope: float
 
 
@@ -143,27 +150,25 @@ def _tail(target: po.Target, side: int) -> _Tail | None:
     """The continuation of the density to where natural values cannot be told from a bound."""
     space, depths = target.space, side * DEPTHS
     blur = np.maximum.accumulate(_blur(space, depths))
-    last = np.searchsorted(blur, [1e-8, 0.05]) - 1
-    if last[0] < 2 or last[1] == len(depths) - 1:
+    sharp, usable = np.searchsorted(blur, [SHARP, USABLE]) - 1
+    if sharp < 2 or usable == len(depths) - 1:
         return None
-    places = _snapped(
-        space, np.append(depths[last[0]] - side * np.array([4, 2, 0]), depths[last[1]])
-    )
-    heights = target.log_density(places[:, None])
-    if not np.isfinite(heights).all():
+    places = _snapped(space, np.append(depths[sharp] - side * np.array([4, 2, 0]), depths[usable]))
+    logs = target.log_density(places[:, None])
+    if not np.isfinite(logs).all():
         return None
-    slope = (heights[3] - heights[1]) / (places[3] - places[1])
+    slope = (logs[3] - logs[1]) / (places[3] - places[1])
     with np.errstate(over="ignore"):  # A doubly exponential tail is far from straight.
-        straight = np.abs(heights - heights[2] - slope * (places - places[2])).max() < 1e-3
-    return _Tail(places[2], heights[2], slope) if straight and side * slope < 0 else None
+        straight = np.abs(logs - logs[2] - slope * (places - places[2])).max() < STRAIGHT
+    return _Tail(places[2], logs[2], slope) if straight and side * slope < 0 else None
 
 
 def _continued(target: po.Target, tails: list[_Tail]) -> LogDensity:
     def log_density(values: po.Array) -> po.Array:
         found, inside = np.empty(len(values)), np.ones(len(values), dtype=bool)
-        for edge, height, slope in tails:
+        for edge, value, slope in tails:
             past = slope * (values - edge) < 0
-            found[past], inside[past] = height + slope * (values[past] - edge), False
+            found[past], inside[past] = value + slope * (values[past] - edge), False
         found[inside] = target.log_density(values[inside, None])
         return found
 
@@ -178,10 +183,10 @@ def _edges(log_density: LogDensity, found: po.Modes) -> tuple[po.Array, float]:
     for side, outermost in (-1, centres.argmin()), (1, centres.argmax()):
         centre, sd = centres[outermost], sds[outermost]
         distances, masses = np.empty(0), np.empty(0)
-        for ladder in (NEAR, FAR[:26], FAR[26:]):
-            more = sd * ladder[ladder < 1e290 / max(sd, 1)]
-            heights = log_density(centre + side * more) + np.log(more) - found.modes[0].log_mass
-            distances, masses = np.append(distances, more), np.append(masses, heights)
+        for reaches in (NEAR, FAR, FARTHEST):
+            more = sd * reaches[reaches < 1e290 / max(sd, 1)]
+            logs = log_density(centre + side * more) + np.log(more) - found.modes[0].log_mass
+            distances, masses = np.append(distances, more), np.append(masses, logs)
             if masses[-1] < NEGLIGIBLE_LOG:
                 break
         reach = np.flatnonzero(masses > NEGLIGIBLE_LOG).max(initial=0) + 2
@@ -199,9 +204,9 @@ def _tabulate(target: po.Target, found: po.Modes, n: int) -> tuple[Panels, list[
     edges, beyond = _edges(log_density, found)
     budget = min(MOST_EVALUATIONS, remaining(target))
     panels = integrate(log_density, edges, precision(target), budget)
-    if panels.log_mass < -1e299:
+    if panels.log_mass <= LOWEST_LOG:
         refuse_as_empty(target)
-    doubts = list(found.diagnostics)
+    diagnostics = list(found.diagnostics)
     middles = (panels.edges[1:] + panels.edges[:-1]) / 2
     blurred = _blur(space, middles) > np.minimum(np.diff(panels.edges), 1) / 2 + 1e-3
     for edge, _, slope in tails:
@@ -209,9 +214,8 @@ def _tabulate(target: po.Target, found: po.Modes, n: int) -> tuple[Panels, list[
         past = panels.cdf(np.array([edge]))[0]
         beyond += TAIL_ERROR * (past if slope > 0 else 1 - past)
     panels = attrs.evolve(panels, error=panels.error + beyond + np.diff(panels.below) @ blurred)
-    # n draws show an error in F only if it is near 1 / sqrt(n).
-    if panels.error > min(0.03 / n**0.5, 1e-3):
-        doubts.append(
+    if panels.error > min(VISIBLE_ERROR / n**0.5, MOST_ERROR):
+        diagnostics.append(
             po.Diagnostic(
                 f"The distribution function of {space.labels[0]} is known only to about "
                 f"{min(panels.error, 1):.1g}, so the draws are inexact.",
@@ -220,4 +224,4 @@ def _tabulate(target: po.Target, found: po.Modes, n: int) -> tuple[Panels, list[
                 code="inexact",
             )
         )
-    return panels, doubts
+    return panels, diagnostics

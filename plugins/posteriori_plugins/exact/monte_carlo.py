@@ -13,6 +13,13 @@ from posteriori_plugins.exact.draws import average_until_met, averaged
 # A sampler gives all that was asked or nothing. Until its cost is known, a draw is taken to cost
 # this many evaluations.
 ASSUMED_COST = 100
+# The first call asks for no fewer. If it overruns with this share of the budget left, and was no
+# smaller than the last, it is tried again at a tenth of its size.
+FEWEST_DRAWS, RETRY_BUDGET, RETRY_SIZE = 30, 1 / 3, 100
+# A later call plans to use this share of what is left, which must be this many times the cheapest.
+BUDGET_SHARE, LEAST_ROOM = 0.8, 1.5
+# Neighbours are alike if their correlation is so many standard errors, and large enough to matter.
+CORRELATION_ERRORS, LEAST_CORRELATION = 5, 0.02
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -64,12 +71,12 @@ class _Batches:
 
     def _affordable(self) -> float:
         if not self.batches:
-            return max(min(self.stop.remaining / ASSUMED_COST, self.first_size), 30)
+            return max(min(self.stop.remaining / ASSUMED_COST, self.first_size), FEWEST_DRAWS)
         size, cost = len(self.batches[-1].points), self.costs[-1]
-        if self.stop.remaining < 1.5 * min(self.costs):
+        if self.stop.remaining < LEAST_ROOM * min(self.costs):
             return 0
         # The last call's cost included its set-up, so a larger one costs less for each draw.
-        return 0.8 * self.stop.remaining * size / max(cost, 1e-9)
+        return BUDGET_SHARE * self.stop.remaining * size / max(cost, 1e-9)
 
     def extended(self, n: int) -> po.Draws:
         while (missing := n - sum(len(batch.points) for batch in self.batches)) > 0:
@@ -81,13 +88,13 @@ class _Batches:
             except po.BudgetExhausted:
                 if self.batches:
                     break
-                if size < 100 or self.stop.remaining < before / 3:
+                if size < RETRY_SIZE or self.stop.remaining < RETRY_BUDGET * before:
                     raise
                 self.first_size = size // 10
                 continue
             self.batches.append(drawn if isinstance(drawn, po.Draws) else po.Draws(drawn))
             self.costs.append(before - self.stop.remaining)
-            if any(doubt.fault == "model" for doubt in self.batches[-1].diagnostics):
+            if any(diagnostic.fault == "model" for diagnostic in self.batches[-1].diagnostics):
                 break
         largest = max(self.batches, key=lambda batch: len(batch.points))
         return attrs.evolve(
@@ -126,10 +133,10 @@ def _free_points(space: po.Space, draws: Any) -> po.Array:
 
 
 def _dependence(space: po.Space, points: po.Array) -> list[po.Diagnostic]:
-    """A doubt if neighbouring draws are alike, as in a Markov chain."""
+    """A diagnostic if neighbouring draws are alike, as in a Markov chain."""
     signs = np.sign(points - np.median(points, axis=0))
     correlations = (signs[1:] * signs[:-1]).mean(0)
-    if correlations.max() < max(5 / len(points) ** 0.5, 0.02):
+    if correlations.max() < max(CORRELATION_ERRORS / len(points) ** 0.5, LEAST_CORRELATION):
         return []
     return [
         po.Diagnostic(

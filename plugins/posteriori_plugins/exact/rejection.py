@@ -22,6 +22,12 @@ from posteriori_plugins.modes.multistart import MultiStart
 MOST_DIM = 50
 LEAST_RATE = 1e-5
 LARGEST_BATCH = 2**15
+# After so many draws, their own rate is trusted over the probes'.
+TRUSTED_DRAWS = 20
+# A request is refused at once if it passes what the budget should yield by this factor and count.
+LUCKY_FACTOR, LUCKY_DRAWS = 1.2, 5
+# Evaluations left for the checks that follow every run: at most so many, and one in so many.
+MOST_SPARE, SPARE_ONE_IN = 400, 20
 INSTEAD = 'Use po.infer with method="auto", and take its draws.'
 
 
@@ -70,7 +76,8 @@ class Rejection(StagedIntegrator):
 
     def sample(self, target: po.Target, n: int, *, rng: np.random.Generator) -> po.Draws:
         run = self._prepare(target, po.State(), rng)
-        if not run.improper and n > 1.2 * run.expected_rate * remaining(target) + 5:
+        most = LUCKY_FACTOR * run.expected_rate * remaining(target) + LUCKY_DRAWS
+        if n > most and not run.improper:
             raise run.shortage(n)
         draws = run.extended(n, lambda: remaining(target))
         if len(draws.points) < n:
@@ -80,23 +87,17 @@ class Rejection(StagedIntegrator):
     def run(
         self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.State:
-        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
-
-    def _integrate(
-        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
-    ) -> po.Posterior:
         run = self._prepare(target, state, rng)
         stop.announce("rejection")
 
         def extended(n: int) -> po.Draws:
-            # A little is left for the checks that follow every run.
-            spare = min(400, stop.remaining // 20)
+            spare = min(MOST_SPARE, stop.remaining // SPARE_ONE_IN)
             draws = run.extended(n, lambda: stop.remaining - spare)
             if len(draws.points) < 2:
                 raise run.shortage(n)
             return draws
 
-        return average_until_met(target, stop, extended)
+        return state.with_posterior(average_until_met(target, stop, extended), stop)
 
     def _prepare(self, target: po.Target, state: po.State, rng: np.random.Generator) -> _Run:
         if (dim := target.space.dim) > MOST_DIM:
@@ -104,11 +105,11 @@ class Rejection(StagedIntegrator):
                 f"Rejection serves up to {MOST_DIM} dimensions, and this target has {dim}. "
                 + INSTEAD
             )
-        proposal, guess, doubts = self._distributions(target, state, rng)
+        proposal, guess, diagnostics = self._distributions(target, state, rng)
         probes = probe(target, guess, rng)
         proposal = guarded(guess, probes) if proposal is None else proposal
         given = self.log_envelope if self.envelope is None else math.log(self.envelope)
-        run = _Run(GeometricPath(target, proposal), probes, given, doubts, rng)
+        run = _Run(GeometricPath(target, proposal), probes, given, diagnostics, rng)
         if run.expected_rate < LEAST_RATE and not run.improper:
             where = target.space.describe(probes.points[probes.log_ratios(proposal).argmax()])
             cause = f"the target is far above the proposal at {where}"
@@ -122,19 +123,19 @@ class Rejection(StagedIntegrator):
     def _distributions(
         self, target: po.Target, state: po.State, rng: np.random.Generator
     ) -> tuple[po.Distribution | None, po.Distribution, list[po.Diagnostic]]:
-        """The user's own proposal if any, a guess at the posterior, and doubts about the model."""
+        """The user's own proposal if any, a guess at the posterior, and the model's diagnostics."""
         wanted = self.proposal if self.proposal is not None else state.proposal
-        given, doubts = distribution_of(
+        given, diagnostics = distribution_of(
             Transport(modes=self.modes) if wanted is None else wanted, target, state, rng
         )
         if wanted is None:
-            return None, given, doubts
+            return None, given, diagnostics
         # Only a search of our own can find the modes that another's proposal misses.
         found = known_modes(self.modes, target, state, rng)
-        start, doubts = covering_distribution(target, found), list(found.diagnostics)
+        start, diagnostics = covering_distribution(target, found), list(found.diagnostics)
         if self.proposal is None or is_fitted(self.proposal):
-            return None, MixtureDistribution([given, start], np.array([3, 1])), doubts
-        return given, start, doubts
+            return None, MixtureDistribution([given, start], np.array([3, 1])), diagnostics
+        return given, start, diagnostics
 
 
 class _Run:
@@ -145,11 +146,12 @@ class _Run:
         path: GeometricPath,
         probes: Probes,
         given: float | None,
-        doubts: list[po.Diagnostic],
+        diagnostics: list[po.Diagnostic],
         rng: np.random.Generator,
     ) -> None:
-        self.path, self.probes, self.doubts, self.rng = path, probes, doubts, rng
-        self.improper, self.fixed = any(doubt.improper for doubt in doubts), given is not None
+        self.path, self.probes, self.diagnostics, self.rng = path, probes, diagnostics, rng
+        self.improper = any(diagnostic.improper for diagnostic in diagnostics)
+        self.fixed = given is not None
         self.log_envelope = -math.inf if given is None else given
         self.points: list[po.Array] = []
         self.levels: list[po.Array] = []
@@ -161,7 +163,7 @@ class _Run:
 
     @property
     def expected_rate(self) -> float:
-        if self.kept > 20:
+        if self.kept > TRUSTED_DRAWS:
             return self.kept / self.proposed
         return math.exp(min(0, self.probes.log_evidence - self.log_envelope))
 
@@ -209,9 +211,9 @@ class _Run:
 
     def extended(self, n: int, room: Callable[[], int]) -> po.Draws:
         """The first `n` draws, or as many as there is `room` in the budget for."""
-        if self.improper:  # There are no exact draws to be had, as the doubts say.
+        if self.improper:  # There are no exact draws to be had, as the diagnostics say.
             rows = self.rng.permutation(resample(self.probes.weights, n, self.rng))
-            return as_draws(self.probes.points[rows], None, self.doubts)
+            return as_draws(self.probes.points[rows], None, self.diagnostics)
         while self.kept < n and room() > 0:
             missing = n - self.kept
             size = (missing + 2 * math.sqrt(missing)) / max(self.expected_rate, LEAST_RATE)
@@ -224,7 +226,7 @@ class _Run:
         return as_draws(
             np.concatenate(self.points)[:n],
             po.Estimate(value, error + precision(self.path.target) * (16 + 2 * abs(value))),
-            self.doubts,
+            self.diagnostics,
             acceptance_rate=self.kept / self.proposed,
             log_envelope=self.log_envelope,
         )
