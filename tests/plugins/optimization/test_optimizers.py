@@ -364,3 +364,19 @@ def test_curvature_whitens_a_nearly_singular_hessian():
     assert found.regular.all()
     whitened = found.axes @ np.array([[1, 1e-5], [1, -1e-5]])
     np.testing.assert_allclose(whitened @ whitened.T, np.eye(2), atol=1e-3)
+
+
+def test_a_bound_is_left_where_rounding_hides_the_rise_along_it_alone():
+    def f(x, y):
+        return -1e9 - ((x - 1) ** 2 - 2 * 0.999999 * (x - 1) * (y - 2) + (y - 2) ** 2) / 4e-6
+
+    params = {"x": po.positive(), "y": po.real()}
+    mode = po.maximize(po.from_log_density(f, params, start={"x": 1e-12, "y": -3.0}), rng=0)
+    assert mode.values["x"] == pytest.approx(1, abs=0.01)
+
+
+def test_sds_hold_in_a_sharply_curved_valley(method):
+    valley = plane(
+        lambda x, y: -((1 - x) ** 2 + 1e6 * (y - x * x) ** 2) / 2, start={"x": -2, "y": 1}
+    )
+    assert po.maximize(valley, method=method, rng=0).sd["x"] == pytest.approx(1, rel=1e-4)

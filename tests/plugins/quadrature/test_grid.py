@@ -184,3 +184,14 @@ def test_divergence_along_a_curved_tail_is_named(power, code):
     with pytest.warns(po.ConvergenceWarning):
         post = po.infer(batched(f, {"a": po.real(), "b": po.positive()}), method="grid", rng=0)
     assert [d.code for d in post.diagnostics] == [code]
+
+
+def test_errors_hold_where_the_support_ends_far_in_a_tail():
+    edge = 2.85
+    box = batched(
+        lambda x: np.where((np.abs(x) < edge).all(1), -(x * x).sum(1) / 2, -np.inf), po.real(2)
+    )
+    post = po.infer(box, method="grid", rng=0)
+    assert_holds(
+        post.log_evidence, math.log(2 * math.pi * stats.chi2.cdf(edge**2, 1) ** 2), errors=3
+    )
