@@ -195,3 +195,16 @@ def test_errors_hold_where_the_support_ends_far_in_a_tail():
     assert_holds(
         post.log_evidence, math.log(2 * math.pi * stats.chi2.cdf(edge**2, 1) ** 2), errors=3
     )
+
+
+def test_a_tail_is_followed_into_another_modes_share():
+    def f(x):
+        arms = stats.norm.logpdf(x[:, 0]) + stats.norm.logpdf(x[:, 1], x[:, 0] ** 2, 0.5)
+        return np.logaddexp(arms, stats.norm.logpdf(x, [0, 60], 4).sum(1))
+
+    class Known:
+        def find_modes(self, target, *, rng):
+            return po.Modes([po.LocalMode.at(target, point) for point in ([0, 0], [0, 60])])
+
+    post = po.infer(batched(f, po.real(2)), method=Grid(modes=Known()), tol=1e-5, rng=0)
+    assert_holds(post.log_evidence, math.log(2))
