@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 
+import attrs
 import numpy as np
 
 from posteriori._base.types import Seed, Values
@@ -15,6 +16,7 @@ from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation
 from posteriori._results.draws import Draws
 from posteriori._results.mode import Mode
+from posteriori._results.modes import describe_modes
 from posteriori._results.posterior import Posterior
 from posteriori._results.stop import Stop
 from posteriori._runtime.completion import find_mode, named_approximation
@@ -94,7 +96,9 @@ def infer(
         if monitored.searches:
             modes = monitored.searches[-1]
             report = describe_modes(monitored.space, modes, posterior._solution)
-            posterior = Posterior(attrs.evolve(posterior._solution, modes=report, search=modes.account))
+            posterior = Posterior(
+                attrs.evolve(posterior._solution, modes=report, search=modes.account)
+            )
         posterior = Posterior(judge(posterior._solution, monitored, stop))
         return posterior, posterior.diagnostics
 

@@ -1,6 +1,7 @@
 """The built-in methods, for composing by hand."""
 
 from posteriori_plugins.approximation.laplace import Laplace
+from posteriori_plugins.approximation.laplace_mixture import LaplaceMixture
 from posteriori_plugins.approximation.mixture import Mixture
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.auto.pipeline import Auto
@@ -11,6 +12,7 @@ from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
+from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.optimization.bfgs import BFGS
@@ -25,10 +27,12 @@ __all__ = [
     "Auto",
     "Exact",
     "GaussHermite",
+    "GlobalSearch",
     "Grid",
     "Importance",
     "InverseCDF",
     "Laplace",
+    "LaplaceMixture",
     "Mixture",
     "MonteCarlo",
     "MultiStart",

@@ -1,6 +1,5 @@
 """What the author of a method needs, and a user does not. Everything here takes free points."""
 
-from posteriori._results.modes import report_modes
 from posteriori._base.diagnostic import infinite_moment
 from posteriori._evaluation.monitored import precision, refuse_as_empty
 from posteriori._evaluation.views import TargetView, remaining
@@ -24,11 +23,11 @@ from posteriori._numerics.weights import (
     tempering_exponent,
     weighted_moments,
 )
-from posteriori._results.modes import heaviest_first
+from posteriori._results.modes import heaviest_first, report_modes
 from posteriori._results.state import EvaluatedPoints
 from posteriori._results.stop import budgeted, mass_error, rounding_error
 
-__all__ = ["report_modes",
+__all__ = [
     "LOWEST_LOG",
     "Curvature",
     "EvaluatedPoints",
@@ -55,6 +54,7 @@ __all__ = ["report_modes",
     "precision",
     "refuse_as_empty",
     "remaining",
+    "report_modes",
     "resample",
     "rounding_error",
     "tempering_exponent",

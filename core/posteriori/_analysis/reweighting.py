@@ -63,6 +63,7 @@ def reweighted(solution: Solution, given: Mapping[str, Any] | Any, tol: float | 
         new,
         priors=old.priors and priors,
         prior_records=records,
+        modes=None,  # Their places and shares were those under the old priors.
         proper=old.proper and all(priors.parts[name].proper for name in change.names),
         details={**old.details, "route": (*route, "with_priors")},
     )

@@ -164,6 +164,8 @@ def _contents(solution: Solution) -> dict[str, Any]:
         "details": solution.details,
         "evaluations": solution.evaluations,
         "tol": solution.tol,
+        "modes": solution.modes,
+        "search": solution.search,
     }
 
 
@@ -197,6 +199,8 @@ def _solution(saved: Mapping[str, Any]) -> Solution:
         details=saved["details"],
         evaluations=saved["evaluations"],
         tol=saved["tol"],
+        modes=saved.get("modes"),
+        search=saved.get("search", ""),
     )
 
 

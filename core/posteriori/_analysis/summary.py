@@ -166,7 +166,11 @@ def verdict(solution: Solution) -> list[str]:
         line += f" after {solution.evaluations:,} evaluations"
     if route := " > ".join(solution.details.get("route", ())):
         line += f" ({route})"
-    return [line, *(f"  {diagnostic}" for diagnostic in solution.diagnostics)]
+    lines = [line, *(f"  {diagnostic}" for diagnostic in solution.diagnostics)]
+    if solution.modes is not None and solution.search:
+        count = len(solution.modes["shares"])
+        lines.append(f"{count:,} mode{'s' * (count > 1)} found by {solution.search}")
+    return lines
 
 
 def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float | None) -> Summary:

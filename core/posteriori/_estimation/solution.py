@@ -35,6 +35,8 @@ class Solution:
         The integrator's own points, with all that is known at them.
     interpolation
         Random points from between them, if they are the nodes of a rule.
+    modes, search
+        What `describe_modes` gave, and a few words on how hard they were looked for.
     priors, prior_records
         What reweighting needs: the model's priors, or what a saved file keeps of them.
     """
@@ -51,6 +53,8 @@ class Solution:
     details: Mapping[str, Any] = attrs.field(factory=dict)
     evaluations: int = 0
     tol: float | None = None
+    modes: Mapping[str, Array] | None = None
+    search: str = ""
 
     def __attrs_post_init__(self) -> None:
         # A flat prior has no normalising constant, so the density's integral is no evidence.

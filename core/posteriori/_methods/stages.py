@@ -11,7 +11,7 @@ from posteriori._methods.registry import KINDS, WrongKind, instance, is_stage, k
 from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation
 from posteriori._results.mode import Mode
-from posteriori._results.modes import LocalMode, Modes
+from posteriori._results.modes import LocalMode, Modes, report_modes
 from posteriori._results.posterior import Posterior
 from posteriori._results.state import State
 from posteriori._results.stop import Stop, budgeted

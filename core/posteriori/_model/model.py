@@ -1,6 +1,5 @@
 """Targets made from a user's function."""
 
-lazy from posteriori._priors.components import MixedPriors
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from posteriori._model.derivatives import free_derivatives
 from posteriori._model.user_density import UserDensity
 from posteriori._space.space import Space
 from posteriori._space.supports import Support
+lazy from posteriori._priors.components import MixedPriors
 lazy from posteriori._priors.joint import Priors
 
 Start = Mapping[str, ArrayLike] | ArrayLike | None

@@ -1,5 +1,13 @@
 """The components of priors that are mixtures, which name a posterior's modes in advance."""
-from posteriori._priors.univariate import Mixture
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posteriori._base.types import Array
+from posteriori._priors.conditional import Conditional
+from posteriori._priors.joint import Priors
+from posteriori._priors.univariate import Mixture, Prior, placed
 
 # A normal's quartiles are this many sds apart.
 QUARTILE_RANGE = 1.349
@@ -36,10 +44,14 @@ class MixedPriors:
         space, found = self._space, []
         for name in self.names:
             part, support = self._priors.parts[name], space.supports[name]
-            mixture = part.at(space.constrain(point[None]), 0) if isinstance(part, Conditional) else part
+            mixture = (
+                part.at(space.constrain(point[None]), 0) if isinstance(part, Conditional) else part
+            )
             assert isinstance(mixture, Mixture)
             levels = np.multiply.outer([0.25, 0.5, 0.75], np.ones(support.shape))
-            quartiles = np.array([support.unconstrain(placed(p.draw(levels), support)) for p in mixture.parts])
+            quartiles = np.array(
+                [support.unconstrain(placed(p.draw(levels), support)) for p in mixture.parts]
+            )
             weights = np.array([np.broadcast_to(w, support.shape).ravel() for w in mixture.weights])
             sds = np.abs(quartiles[:, 2] - quartiles[:, 0]) / QUARTILE_RANGE
             for i in range(support.dim):

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
-from posteriori._base.types import Array
+from posteriori._base.types import Array, Values
+from posteriori._estimation.solution import Solution
 from posteriori._model.protocols import Target
 from posteriori._numerics.curvature import curvature
 from posteriori._numerics.distributions import Gaussian
-
+from posteriori._space.space import Space
 
 # Resampled points by which the mass is shared out among the modes, to about a hundredth.
 SHARE_DRAWS = 8192
@@ -139,4 +140,8 @@ def describe_modes(space: Space, modes: Modes, solution: Solution) -> dict[str, 
         shares = special.softmax(np.nan_to_num(heights, nan=-1e300, neginf=-1e300), axis=0).mean(1)
     order = np.argsort(-shares, kind="stable")
     log_densities = np.array([mode.log_density for mode in modes]) - space.log_jacobian(points)
-    return {"rows": space.natural(points)[order], "log_densities": log_densities[order], "shares": shares[order]}
+    return {
+        "rows": space.natural(points)[order],
+        "log_densities": log_densities[order],
+        "shares": shares[order],
+    }

@@ -33,6 +33,7 @@ from posteriori._estimation.quantities import Quantity, Selection
 from posteriori._estimation.solution import Solution
 from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation, as_draws
+from posteriori._results.modes import ModeReport
 lazy from posteriori._analysis.diagnostic_plots import plot_diagnostics
 lazy from posteriori._analysis.plots import plot
 lazy from posteriori._analysis.reweighting import reweighted

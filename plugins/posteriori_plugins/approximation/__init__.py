@@ -2,10 +2,16 @@
 
 import posteriori as po
 from posteriori_plugins.approximation.laplace import Laplace
+from posteriori_plugins.approximation.laplace_mixture import LaplaceMixture
 from posteriori_plugins.approximation.mixture import Mixture
 from posteriori_plugins.approximation.transport import Transport
 
 
 @po.hookimpl
 def posteriori_methods() -> dict[str, po.MethodFactory]:
-    return {"laplace": Laplace, "mixture": Mixture, "transport": Transport}
+    return {
+        "laplace_mixture": LaplaceMixture,
+        "laplace": Laplace,
+        "mixture": Mixture,
+        "transport": Transport,
+    }

@@ -1,5 +1,17 @@
 """Laplace's approximation at each of many modes."""
 
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+from scipy import special
+
+import posteriori as po
+from posteriori.toolkit import StudentT, log_sum_exp
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
+from posteriori_plugins.modes.multistart import MultiStart
+
 # One draw in ten has the heavy tails of the last of these degrees of freedom. The rest have the
 # first plus the second for each dimension, which costs a tenth of the draws on a normal target.
 DF, DF_PER_DIM, HEAVY_DF, HEAVY_SHARE = 20.0, 4.0, 3.0, 0.1
@@ -12,7 +24,11 @@ class StudentMixture:
     """Student's t at each of many normals, whose densities are computed all at once."""
 
     def __init__(self, gaussians: Sequence[po.Gaussian], weights: po.Array) -> None:
-        self._gaussians, self._weights, dim = gaussians, weights / weights.sum(), len(gaussians[0].mean)
+        self._gaussians, self._weights, dim = (
+            gaussians,
+            weights / weights.sum(),
+            len(gaussians[0].mean),
+        )
         self._light, self._heavy = StudentT(dim, DF + DF_PER_DIM * dim), StudentT(dim, HEAVY_DF)
         self._centre = gaussians[0].mean
         self._whiteners = np.concatenate([gaussian.whitener for gaussian in gaussians], axis=1)
@@ -38,7 +54,9 @@ class StudentMixture:
                 log_sum_exp(student.at_squared_radii(squares) + self._log_factors[:, None])
                 for student in (self._light, self._heavy)
             )
-            found.append(np.logaddexp(light + math.log1p(-HEAVY_SHARE), heavy + math.log(HEAVY_SHARE)))
+            found.append(
+                np.logaddexp(light + math.log1p(-HEAVY_SHARE), heavy + math.log(HEAVY_SHARE))
+            )
         return np.concatenate(found)
 
 
@@ -68,7 +86,9 @@ class LaplaceMixture:
     ) -> po.State:
         return state.with_approximation(self._fit(target, state, rng))
 
-    def _fit(self, target: po.Target, state: po.State, rng: np.random.Generator) -> po.Approximation:
+    def _fit(
+        self, target: po.Target, state: po.State, rng: np.random.Generator
+    ) -> po.Approximation:
         found = known_modes(self.modes, target, state, rng)
         weights = np.maximum(found.shares, 1e-300) ** FLATTENING
         return po.Approximation(

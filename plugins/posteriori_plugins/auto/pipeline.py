@@ -7,13 +7,16 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import as_stage, budgeted
+from posteriori_plugins.approximation.laplace_mixture import LaplaceMixture
 from posteriori_plugins.auto.routing import (
     When,
     grid_is_cheap,
+    modes_are_many,
     sampling_can_help,
     tempering_is_affordable,
 )
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
+from posteriori_plugins.importance.self_normalised import Importance
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.quadrature.grid import Grid

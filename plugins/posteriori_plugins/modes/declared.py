@@ -5,6 +5,15 @@ So the search runs with each mixture replaced by one wide normal, and each mode 
 multiplied by the components in closed form.
 """
 
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+import posteriori as po
+from posteriori.toolkit import TargetView
+
 # The choices that are carried from one entry to the next hold at most this many numbers in all.
 BEAM_NUMBERS, WIDEST_BEAM = 2**22, 4096
 # The closed form is exact only for normal densities, so a choice is kept down to this log share.
@@ -48,11 +57,17 @@ class Unmixed(TargetView):
             means, covariances, masses = map(np.concatenate, zip(*choices, strict=True))
             order = np.argsort(-masses)
             lost += special.softmax(masses)[order[width:]].sum()
-            means, covariances, masses = means[order[:width]], covariances[order[:width]], masses[order[:width]]
+            means, covariances, masses = (
+                means[order[:width]],
+                covariances[order[:width]],
+                masses[order[:width]],
+            )
         kept = masses > masses[0] - KEPT_DEPTH
         gaussians = map(po.Gaussian, means[kept], _roots(covariances[kept]), strict=True)
         pairs = zip(gaussians, masses[kept], strict=True)
-        return [po.LocalMode(gaussian, mass - gaussian.log_volume) for gaussian, mass in pairs], lost
+        return [
+            po.LocalMode(gaussian, mass - gaussian.log_volume) for gaussian, mass in pairs
+        ], lost
 
 
 def _log_normal(x: po.Array, mean: po.Array | float, sd: po.Array | float) -> po.Array:
@@ -77,7 +92,11 @@ def _swapped(
     gain += (pull**2 * new_variance + np.log(new_variance / variance)) / 2
     slopes = column / variance[:, None]
     shrinkage = (variance - new_variance)[:, None, None] * slopes[:, None] * slopes[..., None]
-    return means + slopes * (pull * new_variance)[:, None], covariances - shrinkage, log_masses + gain
+    return (
+        means + slopes * (pull * new_variance)[:, None],
+        covariances - shrinkage,
+        log_masses + gain,
+    )
 
 
 def _roots(covariances: po.Array) -> po.Array:

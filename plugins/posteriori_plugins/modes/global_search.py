@@ -11,7 +11,6 @@ from posteriori.toolkit import heaviest_first, remaining
 from posteriori_plugins.modes.census import (
     KEPT,
     MATTERS,
-    MOST_MODES,
     Census,
     as_modes,
     first_climbs,
@@ -70,7 +69,7 @@ class GlobalSearch:
             return po.Modes([census.heaviest])
         draws, finished = self.extend(census)
         doubts = [] if finished else [still_finding(len(census.modes))]
-        return as_modes(census, doubts, f"global search of {draws:,} draws")
+        return as_modes(census, doubts, f"a global search of {draws:,} draws")
 
     def extend(self, census: Census) -> tuple[int, bool]:
         """Add to a census. Returns the draws that were made, and whether the rule was met."""

@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import report_modes
 from posteriori_plugins.modes.propriety import ProprietyCheck
 
 

@@ -6,16 +6,21 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import remaining
+from posteriori.toolkit import heaviest_first, remaining
+from posteriori_plugins.modes.batched_newton import climb
 from posteriori_plugins.modes.census import (
+    LEFT_OUT,
     MATTERS,
+    MOST_QUADRATIC_MODES,
     Census,
     as_modes,
     first_climbs,
     search_effort,
     still_finding,
+    too_many_modes,
 )
 from posteriori_plugins.modes.chords import SHARES, examine
+from posteriori_plugins.modes.declared import Unmixed
 from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
@@ -74,11 +79,11 @@ class MultiStart:
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
         tally = self._count_basins(census)
-        account = f"{tally.draws:,} draws, about {tally.unseen:.1%} unseen"
+        account = f"{tally.draws:,} starts, with about {tally.unseen:.1%} of their range unexplored"
         doubts = []
         if tally.is_rugged and self.global_search:
             draws, finished = self.global_search.extend(census)
-            account = f"global search of {tally.draws + draws:,} draws"
+            account = f"a global search of {tally.draws + draws:,} draws"
             doubts = [] if finished else [still_finding(len(census.modes))]
         elif tally.is_rugged or tally.still_finding:
             doubts = [still_finding(len(census.modes))]
@@ -190,4 +195,6 @@ def _uncovered(target: po.Target, modes: list[po.LocalMode]) -> list[po.LocalMod
         return []
     axes = np.array([mode.gaussian.root.T for mode in modes[:FEWEST_CLIMBS]])
     found = climb(target, points[possible], values[possible], axes=axes[possible]).modes
-    return [new for new in found if all(mode.gaussian.distances(new.point) > COVERED for mode in modes)]
+    return [
+        new for new in found if all(mode.gaussian.distances(new.point) > COVERED for mode in modes)
+    ]

@@ -20,6 +20,9 @@ class BFGS:
     ----------
     max_iterations
         The most steps from one start.
+    modes
+        The ModeFinder, or its name, that gives starts when there is none. With None it climbs from
+        the best of a hundred points, which is quicker and may end at a lower mode.
 
     References
     ----------
@@ -27,8 +30,11 @@ class BFGS:
     """
 
     max_iterations: int = attrs.field(default=3000, validator=attrs.validators.ge(1))
+    modes: po.ModeFinder | str | None = "multi_start"
 
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
     ) -> po.Mode:
-        return maximize_and_verify(target, rng, start, bfgs_iterations, self.max_iterations)
+        return maximize_and_verify(
+            target, rng, start, bfgs_iterations, self.max_iterations, self.modes
+        )

@@ -25,6 +25,9 @@ class Newton:
     ----------
     max_iterations
         The most steps from one start.
+    modes
+        The ModeFinder, or its name, that gives starts when there is none. With None it climbs from
+        the best of a hundred points, which is quicker and may end at a lower mode.
 
     References
     ----------
@@ -32,11 +35,14 @@ class Newton:
     """
 
     max_iterations: int = attrs.field(default=3000, validator=attrs.validators.ge(1))
+    modes: po.ModeFinder | str | None = "multi_start"
 
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None
     ) -> po.Mode:
-        return maximize_and_verify(target, rng, start, _inner_iterations, self.max_iterations)
+        return maximize_and_verify(
+            target, rng, start, _inner_iterations, self.max_iterations, self.modes
+        )
 
 
 def _inner_iterations(state: OptimizerState) -> bool:

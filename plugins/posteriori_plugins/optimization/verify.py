@@ -6,8 +6,9 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import Curvature, remaining
+from posteriori.toolkit import Curvature
 from posteriori_plugins.optimization import termination
+from posteriori_plugins.optimization.searched import searched_starts
 from posteriori_plugins.optimization.starts import initial_points
 from posteriori_plugins.optimization.steps import (
     BFGS_INNER_ITERATIONS,
@@ -24,7 +25,6 @@ InnerIterations = Callable[[OptimizerState], bool]
 PATHS = ((1.0, 3.0, None), (0.6, 30.0, bfgs_iterations), (0.3, 0.3, None), (3.0, 1e3, None))
 # A search of more outer iterations than this may have strayed.
 SHORT_SEARCH = 2
-MOST_STARTS, MOST_MODES = 33, 6
 # No other path can mend these.
 FINAL = {"budget", "iterations", "unbounded"}
 # A log or a logit is tried on its bound if one outer iteration takes it this much further out and
@@ -46,36 +46,23 @@ def maximize_and_verify(
     start: po.Array | None,
     iterate: InnerIterations,
     max_iterations: int,
+    finder: po.ModeFinder | str | None,
 ) -> po.Mode:
-    """The mode above the start, or else the highest whose basin holds an initial point."""
-    points, values = (found[:MOST_STARTS] for found in _starts(target, rng, start))
-    modes = [_by_paths(target, points, values, iterate, max_iterations)]
-    # The best initial point may lie under a lower mode than the next best do.
-    while len(points) > 1 and modes[-1].converged and len(modes) < MOST_MODES:
-        # Far enough down, even the way to a lone mode has its dips.
-        near = 1 + np.flatnonzero(values[1:] > modes[0].log_density - 20 * (2 + len(points.T)))
-        points, values = points[near], values[near]
-        if not 0 < 2 * len(points) <= remaining(target):
-            break
-        apart = _across_a_valley(target, points, values, modes[-1])
-        if not len(points := points[apart]):
-            break
-        values = values[apart]
-        other = _by_paths(target, points[:1], values[:1], iterate, max_iterations)
-        known = any(abs(other.log_density - m.log_density) < LEAST_DIFFERENCE for m in modes)
-        if known or not other.converged:
-            break
-        modes.append(other)
-    return max(modes, key=lambda mode: mode.log_density)
-
-
-def _across_a_valley(
-    target: po.Target, points: po.Array, values: po.Array, mode: po.Mode
-) -> po.Array:
-    """For each point, whether the straight way to the mode leads downhill."""
-    between = points + np.array([0.3, 0.6])[:, None, None] * (mode.point - points)
-    along = target.log_density(between.reshape(-1, len(mode.point))).reshape(2, -1)
-    return np.asarray((along < np.stack([values, along[0]]) - 0.5).any(0))
+    """The mode above the start, or else the highest of those that a search finds."""
+    start = getattr(target, "start", None) if start is None else start
+    if start is not None:
+        return _by_paths(target, *_checked_start(target, start), iterate, max_iterations)
+    try:
+        starts, doubts = searched_starts(target, finder, rng)
+    except po.BudgetExhausted:
+        starts, doubts = [], []
+    starts = starts or [initial_points(target, rng)]
+    modes = [_by_paths(target, *start, iterate, max_iterations) for start in starts]
+    # A rough start that leads no higher is no reason to doubt a mode that was confirmed.
+    best = max(modes, key=lambda mode: mode.log_density + LEAST_DIFFERENCE * mode.converged)
+    if doubts and best.converged:
+        return attrs.evolve(best, converged=False, diagnostics=doubts)
+    return best
 
 
 def _by_paths(
@@ -127,12 +114,7 @@ def _strayed(state: OptimizerState) -> bool:
     return state.outer_iterations > SHORT_SEARCH and len(state.point) <= Curvature.FEW_AXES
 
 
-def _starts(
-    target: po.Target, rng: np.random.Generator, start: po.Array | None
-) -> tuple[po.Array, po.Array]:
-    start = getattr(target, "start", None) if start is None else start
-    if start is None:
-        return initial_points(target, rng)
+def _checked_start(target: po.Target, start: po.Array) -> tuple[po.Array, po.Array]:
     points = np.array(start, dtype=float).reshape(1, target.space.dim)
     if (values := target.log_density(points))[0] == -np.inf:
         raise po.TargetError(
