@@ -9,6 +9,13 @@ import posteriori as po
 from posteriori.toolkit import MixtureDistribution
 from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
 
+# A t's radius spreads more than a normal's, the more so in many dimensions, so df rises with them.
+LEAST_DF, DF_PER_DIM = 3.0, 0.25
+# Laplace's masses can be far off, so this much weight is shared equally among the modes.
+EQUAL_WEIGHT = 0.3
+# The weight of the prior, or of a t of this scale about the origin, beside 1 for Laplace's masses.
+DEFENSIVE_WEIGHT, DEFENSIVE_SCALE = 0.15, 2.0
+
 
 @attrs.frozen(eq=False)
 class _Prior:
@@ -27,12 +34,12 @@ def covering_distribution(target: po.Target, found: po.Modes) -> MixtureDistribu
     """Student's t at each mode, and a little of the prior or of a wide distribution."""
     dim = target.space.dim
     parts: list[Any] = [
-        TransformedDistribution((Affine.of(mode.gaussian),), max(3, dim / 4))
+        TransformedDistribution((Affine.of(mode.gaussian),), max(LEAST_DF, DF_PER_DIM * dim))
         for mode in found.modes
     ]
     if all(getattr(target, name, None) for name in ("from_unit_cube", "log_prior")):
         parts.append(_Prior(target))
     else:
-        parts.append(TransformedDistribution((Affine.scaling(dim, 2.0),), 3.0))
-    # Laplace's masses can be far off, so light modes get more than they seem to deserve.
-    return MixtureDistribution(parts, np.append(found.shares + 0.3 / len(found.modes), 0.15))
+        parts.append(TransformedDistribution((Affine.scaling(dim, DEFENSIVE_SCALE),), LEAST_DF))
+    weights = np.append(found.shares + EQUAL_WEIGHT / len(found.modes), DEFENSIVE_WEIGHT)
+    return MixtureDistribution(parts, weights)

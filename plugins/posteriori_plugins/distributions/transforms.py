@@ -1,7 +1,8 @@
-"""Distributions that are Student's t in some smooth coordinates, and mixtures of them."""
+"""Smooth maps from latent points to free ones, and the distributions that they make."""
 
 import math
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import StudentT
 
+# Keeps a scale that is extrapolated far beyond the knots from overflowing.
 LARGEST_LOG_SCALE = 40.0
 
 
@@ -26,59 +28,34 @@ class Transform(Protocol):
 
 
 @attrs.frozen(eq=False)
-class Affine:
-    """`z = (x - centre) @ whiten`. Like a ConditionalAffine, both ways give log |dz/dx| too."""
-
-    centre: po.Array
-    whiten: po.Array
-    colour: po.Array
-    log_det: float
+class Affine(po.Gaussian):
+    """A Gaussian as the Transform `x = mean + root @ z`."""
 
     @classmethod
-    def of(cls, gaussian: po.Gaussian) -> Affine:
-        """The map that makes this Gaussian a standard one."""
-        dim = len(gaussian.mean)
-        whiten = po.Gaussian(np.zeros(dim), gaussian.root).whiten(np.eye(dim))
-        log_det = dim * math.log(2 * math.pi) / 2 - gaussian.log_volume
-        return cls(gaussian.mean, whiten, gaussian.root.T, log_det)
+    def of(cls, gaussian: po.Gaussian) -> Self:
+        return cls(gaussian.mean, gaussian.root)
 
     @classmethod
-    def along(cls, centre: po.Array, axes: po.Array, sds: po.Array) -> Affine:
-        """The map on to the orthonormal columns of `axes`, in units of `sds`."""
-        return cls(centre, axes / sds, (axes * sds).T, -float(np.log(sds).sum()))
-
-    @classmethod
-    def scaling(cls, dim: int, sd: float) -> Affine:
-        return cls.along(np.zeros(dim), np.eye(dim), np.full(dim, sd))
+    def scaling(cls, dim: int, sd: float) -> Self:
+        return cls(np.zeros(dim), sd * np.eye(dim))
 
     @property
-    def following(self) -> po.Array:
-        """Steps of one sd in each coordinate, one to a row, with the others following it."""
-        return np.asarray((self.colour / np.linalg.norm(self.colour, axis=0)).T @ self.colour)
+    def log_det(self) -> float:
+        return len(self.mean) * math.log(2 * math.pi) / 2 - self.log_volume
 
-    def then(self, other: Affine) -> Affine:
-        return Affine(
-            self.centre + other.centre @ self.colour,
-            self.whiten @ other.whiten,
-            other.colour @ self.colour,
-            self.log_det + other.log_det,
-        )
+    def after(self, inner: Affine) -> Affine:
+        """The map whose latent points go through `inner` first."""
+        return Affine(self.mean + self.root @ inner.mean, self.root @ inner.root)
 
-    def forward(self, points: po.Array) -> tuple[po.Array, Any]:
-        return (points - self.centre) @ self.whiten, self.log_det
+    def forward(self, latent: po.Array) -> tuple[po.Array, float]:
+        return self.mean + latent @ self.root.T, self.log_det
 
-    def inverse(self, latent: po.Array) -> tuple[po.Array, Any]:
-        return self.centre + latent @ self.colour, self.log_det
+    def inverse(self, points: po.Array) -> tuple[po.Array, float]:
+        return self.whiten(points), self.log_det
 
 
-def turning(directions: po.Array) -> Affine:
-    """A rotation after which the first coordinates span these columns, in their order."""
-    axes = np.linalg.qr(directions, mode="complete")[0]
-    return Affine.along(np.zeros(len(axes)), axes, np.ones(len(axes)))
-
-
-def hats(values: po.Array, knots: po.Array) -> tuple[po.Array, po.Array]:
-    """The basis of broken lines that run straight past the end knots, and each value's segment."""
+def hat_basis(values: po.Array, knots: po.Array) -> tuple[po.Array, po.Array]:
+    """The basis of linear splines that run on past the end knots, and each value's segment."""
     segment = np.searchsorted(knots[1:-1], values)
     share = (values - knots[segment]) / np.diff(knots)[segment]
     basis, rows = np.zeros((len(values), len(knots))), np.arange(len(values))
@@ -88,7 +65,7 @@ def hats(values: po.Array, knots: po.Array) -> tuple[po.Array, po.Array]:
 
 @attrs.frozen(eq=False)
 class ConditionalAffine:
-    """The first coordinate, made normal, sets the place and the scale of every other.
+    """The Transform in which the first coordinate sets the location and scale of every other.
 
     It straightens a curved ridge, and is the non-centred form of a hierarchy. The other fields
     hold values at the `knots`. The first columns of `means` and `log_scales` are not used.
@@ -105,66 +82,62 @@ class ConditionalAffine:
         log_det = log_slopes[segment] - log_scales[:, 1:].sum(1)
         return basis @ self.means, np.exp(log_scales), log_det
 
-    def forward(self, points: po.Array) -> tuple[po.Array, Any]:
-        basis, segment = hats(points[:, 0], self.knots)
-        means, scales, log_det = self._terms(basis, segment)
-        latent = (points - means) / scales
-        latent[:, 0] = basis @ self.scores
-        return latent, log_det
-
-    def inverse(self, latent: po.Array) -> tuple[po.Array, Any]:
-        basis, segment = hats(latent[:, 0], self.scores)
+    def forward(self, latent: po.Array) -> tuple[po.Array, po.Array]:
+        basis, segment = hat_basis(latent[:, 0], self.scores)
         means, scales, log_det = self._terms(basis, segment)
         points = means + scales * latent
         points[:, 0] = basis @ self.knots
         return points, log_det
 
-
-def squared_norms(rows: po.Array) -> po.Array:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+    def inverse(self, points: po.Array) -> tuple[po.Array, po.Array]:
+        basis, segment = hat_basis(points[:, 0], self.knots)
+        means, scales, log_det = self._terms(basis, segment)
+        latent = (points - means) / scales
+        latent[:, 0] = basis @ self.scores
+        return latent, log_det
 
 
 @attrs.frozen(eq=False)
-class TransformedDistribution:
-    """The distribution of points that `steps` map to a standard t with this `df`."""
+class Composition:
+    """The Transform that takes latent points through each of `steps` in turn."""
 
-    steps: tuple[Affine | ConditionalAffine, ...]
-    df: float
+    steps: Sequence[Transform]
 
-    @property
-    def dim(self) -> int:
-        first = self.steps[0]
-        assert isinstance(first, Affine)
-        return len(first.centre)
-
-    def latent(self, points: po.Array) -> tuple[po.Array, Any]:
-        """The points in the chart's coordinates, and log |dz/dx|."""
+    def forward(self, latent: po.Array) -> tuple[po.Array, Any]:
         total = 0.0
         for step in self.steps:
-            points, log_det = step.forward(points)
-            total = total + log_det
-        return points, total
-
-    def points(self, latent: po.Array) -> tuple[po.Array, Any]:
-        """The inverse of `latent`, with the same log |dz/dx|."""
-        total = 0.0
-        for step in reversed(self.steps):
-            latent, log_det = step.inverse(latent)
+            latent, log_det = step.forward(latent)
             total = total + log_det
         return latent, total
 
+    def inverse(self, points: po.Array) -> tuple[po.Array, Any]:
+        total = 0.0
+        for step in reversed(self.steps):
+            points, log_det = step.inverse(points)
+            total = total + log_det
+        return points, total
+
+
+@attrs.frozen(eq=False)
+class TransformedDistribution(Composition):
+    """The distribution into which `steps` take a standard t with `df` degrees of freedom."""
+
+    steps: tuple[Affine, *tuple[Transform, ...]]
+    df: float
+
+    @property
+    def base(self) -> StudentT:
+        return StudentT(len(self.steps[0].mean), self.df)
+
+    @np.errstate(all="ignore")
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
-        with np.errstate(all="ignore"):
-            return self.points(StudentT(self.dim, self.df).sample(n, rng))[0]
+        return self.forward(self.base.sample(n, rng))[0]
 
+    @np.errstate(all="ignore")
     def log_density(self, points: po.Array) -> po.Array:
-        with np.errstate(all="ignore"):
-            latent, log_det = self.latent(points)
-            found = StudentT(self.dim, self.df).log_density(latent) + log_det
-        return np.asarray(np.fmax(found, -np.inf))
+        latent, log_det = self.inverse(points)
+        return np.asarray(np.fmax(self.base.log_density(latent) + log_det, -np.inf))
 
 
-def pick(log_shares: po.Array, rng: np.random.Generator) -> po.Array:
-    """For each column of normalised log probabilities, a random row."""
-    below = np.cumsum(np.exp(log_shares[:-1]), axis=0) < rng.random(log_shares.shape[1])
-    return np.asarray(below.sum(0))
+def squared_norms(rows: po.Array) -> po.Array:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))

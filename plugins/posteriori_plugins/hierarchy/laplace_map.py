@@ -23,7 +23,7 @@ FARTHEST_SEGMENTS = 30.0
 
 
 class _Segment(NamedTuple):
-    """A share s of the way to the next knot, the root is `left @ diag(exp(s growth)) @ turn.T`."""
+    """A share s of the way along it, the root is `left @ diag(exp(s growth)) @ turn.T`."""
 
     left: po.Array
     left_inverse: po.Array

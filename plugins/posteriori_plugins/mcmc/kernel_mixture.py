@@ -1,238 +1,157 @@
-"""Markov moves of many particles at once, which leave a tempered density unchanged."""
+"""Taking turns among Markov kernels, and tuning their shares and step sizes."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
 
-import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import MixtureDistribution, StudentT, log_sum_exp
-from posteriori_plugins.distributions.transforms import (
-    Affine,
-    ConditionalAffine,
-    TransformedDistribution,
-    pick,
-    squared_norms,
-)
+from posteriori.toolkit import MixtureDistribution
+from posteriori_plugins.distributions.transforms import Affine, TransformedDistribution
+from posteriori_plugins.mcmc.kernels import MarkovKernel, Tuning
+from posteriori_plugins.mcmc.particles import GeometricPath, Particles
 
-# From points to proposed points, and the log of the odds of the way back over the way there.
-Proposal = Callable[
-    [TransformedDistribution, po.Array, po.Array, np.random.Generator], tuple[po.Array, po.Array]
-]
-
-# Sizes of local steps. Each particle draws its own, since no one size suits neck and mouth.
-RUNGS = 0.55 ** np.arange(12)
-LEAPS = 6
-LONGEST_SLIDE = 8.0
-JUMP, LOCAL, SLIDE, HAMILTONIAN = range(4)
-# A Hamiltonian move takes a gradient at both ends of every leap, and then the density.
-COSTS = np.array([1, 1, 1, LEAPS + 2])
+# Each particle draws its own step size, since no one size suits all parts of a funnel.
+STEP_SIZES = 0.55 ** np.arange(12)
+# A jump of more than two sds in a coordinate decorrelates it no further.
+LARGEST_SQUARED_JUMP = 4.0
+# Added to each kernel's share of the merit, so that none is starved.
+LEAST_SHARE = 0.2
+# Imaginary failures, which keep a size that was seldom tried from winning by luck.
+PRIOR_TRIALS = 10
+# A good size passes these shares of its odds to ever smaller ones, which free stuck particles.
+SPILL = 0.1 * 0.75 ** np.arange(len(STEP_SIZES))
+# Odds that every size has: while adapting, and afterwards.
+EXPLORING_ODDS, FROZEN_ODDS = 0.015, 0.004
+# Until something better is fitted, the approximation has heavy tails.
+FIRST_DF = 3.0
 
 
-class Particles(NamedTuple):
-    """Points, with their log densities under the target and under the start of the path."""
-
-    points: po.Array
-    log_target: po.Array
-    log_start: po.Array
-
-    @property
-    def log_ratio(self) -> po.Array:
-        with np.errstate(invalid="ignore"):
-            return np.where(self.log_target > -np.inf, self.log_target - self.log_start, -np.inf)
-
-    def log_weights(self, warming: float) -> po.Array:
-        """For a rise in temperature. Points without density get none, however small it is."""
-        return np.asarray(max(warming, 1e-305) * self.log_ratio)
-
-    def take(self, rows: Any) -> Particles:
-        return Particles(*(field[rows] for field in self))
-
-
-@attrs.frozen(eq=False)
-class GeometricPath:
-    """The densities `start ** (1 - temperature) * target ** temperature`."""
-
-    target: po.Target
-    start: po.Distribution
-
-    def log_start(self, points: po.Array) -> po.Array:
-        # A distribution whose density underflows has still been drawn from, or stepped to.
-        return np.asarray(np.fmax(self.start.log_density(points), -1e200))
-
-    def at(self, points: po.Array) -> Particles:
-        return Particles(points, self.target.log_density(points), self.log_start(points))
-
-    def draw(self, n: int, rng: np.random.Generator) -> Particles:
-        return self.at(self.start.sample(n, rng))
-
-
-def _crank_nicolson(
-    chart: TransformedDistribution, points: po.Array, sizes: po.Array, rng: np.random.Generator
-) -> tuple[po.Array, po.Array]:
-    latent, log_det = chart.latent(points)
-    squares, dim, df = squared_norms(latent), chart.dim, chart.df
-    spread = sizes * np.sqrt((df + squares) / rng.chisquare(df + dim, len(sizes)))
-    noise = spread[:, None] * rng.standard_normal(latent.shape)
-    latent = np.sqrt(1 - sizes**2)[:, None] * latent + noise
-    before, after = (
-        StudentT(dim, df).at_squared_radii(r) for r in (squares, squared_norms(latent))
-    )
-    points, new_log_det = chart.points(latent)
-    return points, before + log_det - after - new_log_det
-
-
-def _slide(
-    chart: TransformedDistribution, points: po.Array, sizes: po.Array, rng: np.random.Generator
-) -> tuple[po.Array, po.Array]:
-    """Move a ConditionalAffine's driver, or else one parameter, and let the others follow."""
-    lengths = LONGEST_SLIDE * sizes * rng.standard_normal(len(sizes))
-    if not (
-        bends := [i for i, step in enumerate(chart.steps) if isinstance(step, ConditionalAffine)]
+def as_kernels(given: MarkovKernel | Iterable[MarkovKernel]) -> tuple[MarkovKernel, ...]:
+    """One kernel or several, as a tuple."""
+    kernels = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not kernels or not all(
+        isinstance(k, MarkovKernel) and not isinstance(k, type) for k in kernels
     ):
-        (step,) = chart.steps
-        assert isinstance(step, Affine)
-        shifts = lengths[:, None] * step.following[rng.integers(chart.dim, size=len(sizes))]
-        return points + shifts, np.zeros(len(sizes))
-    chart = TransformedDistribution(chart.steps[: rng.choice(bends) + 1], chart.df)
-    latent, log_det = chart.latent(points)
-    latent[:, 0] += lengths
-    points, new_log_det = chart.points(latent)
-    return points, log_det - new_log_det
+        raise TypeError(
+            "kernels must be one or more MarkovKernels such as PCN(), which have the methods "
+            f"cost and step, not {given!r:.80}."
+        )
+    return kernels
 
 
-@attrs.define(eq=False)
+def usable_kernels(kernels: Sequence[MarkovKernel], target: po.Target) -> list[MarkovKernel]:
+    """Those that serve the target. If none does, raise UnsupportedTarget."""
+    usable, reasons = [], []
+    for kernel in kernels:
+        try:
+            kernel.cost(target)
+        except po.UnsupportedTarget as refusal:
+            reasons.append(str(refusal))
+        else:
+            usable.append(kernel)
+    if not usable:
+        raise po.UnsupportedTarget(" ".join(["No Markov kernel serves this target.", *reasons]))
+    return usable
+
+
 class KernelMixture:
-    """Four kinds of move, and how far each kind and size has carried particles of late.
+    """Kernels, and how far each has carried particles of late at each step size.
 
-    A jump is an independent draw from the path's start or from the atlas. A local move is a
-    Crank-Nicolson step that keeps one chart's t distribution (Grumitt, Karamanis and Seljak
-    2024, Inverse Problems 40), so that its size need not shrink with the dimension. A slide
-    is a random walk along one of a chart's axes, which reaches tails that the chart lacks.
-    Where the target has a gradient there are Hamiltonian moves too.
-
-    While `tuning` is on, the moves learn from the particles and are not exactly invariant.
+    While `adapting` is on, the moves learn from the particles and are not exactly invariant.
+    Once it is off, independent proposals come from the path's start alone.
     """
 
-    path: GeometricPath
-    atlas: MixtureDistribution
-    frame: Affine
-    tuning: bool = True
-    _gains: po.Array = attrs.field(factory=lambda: np.zeros((len(COSTS), len(RUNGS))))
-    _trials: po.Array = attrs.field(factory=lambda: np.zeros((len(COSTS), len(RUNGS))))
-    _owed: po.Array = attrs.field(factory=lambda: np.zeros(len(COSTS)))
+    def __init__(
+        self, kernels: Sequence[MarkovKernel], path: GeometricPath, preconditioner: Affine
+    ) -> None:
+        self.kernels = usable_kernels(kernels, path.target)
+        self.path, self.preconditioner, self.adapting = path, preconditioner, True
+        first = TransformedDistribution((preconditioner,), FIRST_DF)
+        self.approximation = MixtureDistribution([first], np.ones(1))
+        self._costs = np.array([max(1, kernel.cost(path.target)) for kernel in self.kernels])
+        self._jumps, self._trials = np.zeros((2, len(self.kernels), len(STEP_SIZES)))
+        self._owed = np.zeros(len(self.kernels))
 
     @property
-    def kinds(self) -> int:
-        return len(COSTS) - (getattr(self.path.target, "gradient", None) is None)
+    def cost(self) -> int:
+        """The most evaluations that one step of one particle takes."""
+        return int(self._costs.max())
 
-    @property
-    def dearest(self) -> int:
-        """The most evaluations that one move of one particle takes."""
-        return int(COSTS[self.kinds - 1])
+    @np.errstate(all="ignore")
+    def step(self, particles: Particles, temperature: float, rng: np.random.Generator) -> Particles:
+        """One step of every particle, by the kernel whose turn it is."""
+        turn, proposal = self._next_turn(), self.path.start
+        sizes = self._size_indices(turn, len(particles.points), rng)
+        if self.adapting:
+            proposal = MixtureDistribution([proposal, self.approximation], np.ones(2))
+        tuning = Tuning(
+            step_sizes=STEP_SIZES[sizes],
+            preconditioner=self.preconditioner,
+            approximation=self.approximation,
+            proposal=proposal,
+        )
+        path = GeometricPath(self.path.target, self.path.start, temperature)
+        moved = self.kernels[turn].step(particles, path, tuning, rng)
+        if self.adapting:
+            shifts = (moved.points - particles.points) @ self.preconditioner.whitener
+            jumps = np.minimum(np.square(np.nan_to_num(shifts)), LARGEST_SQUARED_JUMP).mean(1)
+            self._jumps[turn] = self._jumps[turn] / 2 + np.bincount(sizes, jumps, len(STEP_SIZES))
+            self._trials[turn] = self._trials[turn] / 2 + np.bincount(sizes, None, len(STEP_SIZES))
+        return moved
 
-    def _next_kind(self) -> int:
-        """Kinds take turns, with evaluations shared by merit, but none is starved."""
-        kinds, tried = self.kinds, self._trials.sum(1)[: self.kinds]
-        if not tried.all():
+    def _next_turn(self) -> int:
+        """Evaluations are shared by each kernel's mean squared jump for its cost."""
+        tried = self._trials.sum(1)
+        if self.adapting and not tried.all():
             return int(tried.argmin())
-        merit = np.square(self._gains.sum(1)[:kinds] / tried / COSTS[:kinds]) + 1e-300
-        turns = (merit / merit.sum() + 0.2) / COSTS[:kinds]
-        self._owed[:kinds] += turns / turns.sum()
-        kind = int(self._owed[:kinds].argmax())
-        self._owed[kind] -= 1
-        return kind
+        merit = np.square(self._jumps.sum(1) / np.maximum(tried, 1) / self._costs) + 1e-300
+        turns = (merit / merit.sum() + LEAST_SHARE) / self._costs
+        self._owed += turns / turns.sum()
+        turn = int(self._owed.argmax())
+        self._owed[turn] -= 1
+        return turn
 
-    def _rungs(self, kind: int, n: int, rng: np.random.Generator) -> po.Array:
-        """Mostly the sizes that carry farthest; otherwise smaller ones, which free the stuck."""
-        merit = (self._gains[kind] / (self._trials[kind] + 10)) ** 3 + 1e-300
+    def _size_indices(self, turn: int, n: int, rng: np.random.Generator) -> po.Array:
+        """Mostly those of the step sizes that carry farthest."""
+        merit = (self._jumps[turn] / (self._trials[turn] + PRIOR_TRIALS)) ** 3 + 1e-300
         odds = merit / merit.sum()
-        odds += 0.1 * np.convolve(odds, 0.75 ** np.arange(len(RUNGS)))[: len(RUNGS)]
-        odds += 0.015 if self.tuning else 0.004
-        return rng.choice(len(RUNGS), n, p=odds / odds.sum())
+        odds += np.convolve(odds, SPILL)[: len(odds)]
+        odds += EXPLORING_ODDS if self.adapting else FROZEN_ODDS
+        return rng.choice(len(odds), n, p=odds / odds.sum())
 
-    def step(self, now: Particles, temperature: float, rng: np.random.Generator) -> Particles:
-        """One Metropolis-Hastings move of every particle."""
-        count, kind = len(now.points), self._next_kind()
-        rungs = self._rungs(kind, count, rng)
-        with np.errstate(all="ignore"):
-            if kind == JUMP:
-                new, correction = self._jump(now, rng)
-            elif kind != HAMILTONIAN:
-                propose = _crank_nicolson if kind == LOCAL else _slide
-                new, correction = self._local(now, propose, RUNGS[rungs], rng)
-            else:
-                new, correction = self._hamiltonian(now, RUNGS[rungs], temperature, rng)
-            log_odds = temperature * (new.log_target - now.log_target) + correction
-            log_odds += (1 - temperature) * (new.log_start - now.log_start)
-            taken = -rng.standard_exponential(count) < log_odds
-            if self.tuning:
-                shifts = (new.points[taken] - now.points[taken]) @ self.frame.whiten
-                gains = np.minimum(np.square(shifts), 4).mean(1)
-                self._gains[kind] /= 2
-                self._trials[kind] /= 2
-                self._gains[kind] += np.bincount(rungs[taken], gains, len(RUNGS))
-                self._trials[kind] += np.bincount(rungs, minlength=len(RUNGS))
-        return Particles(
-            np.where(taken[:, None], new.points, now.points),
-            np.where(taken, new.log_target, now.log_target),
-            np.where(taken, new.log_start, now.log_start),
-        )
 
-    def _jump(self, now: Particles, rng: np.random.Generator) -> tuple[Particles, po.Array]:
-        count = len(now.points)
-        if not self.tuning:  # By now the start holds the atlas.
-            new = self.path.draw(count, rng)
-            return new, now.log_start - new.log_start
-        new = self.path.at(
-            MixtureDistribution([self.path.start, self.atlas], np.ones(2)).sample(count, rng)
-        )
-        before, after = (
-            np.logaddexp(side.log_start, self.atlas.log_density(side.points)) for side in (now, new)
-        )
-        return new, before - after
+def run_chains(
+    target: po.Target,
+    kernels: MarkovKernel | Iterable[MarkovKernel],
+    start: po.Gaussian,
+    *,
+    chains: int = 64,
+    warmup: int = 200,
+    steps: int = 500,
+    rng: np.random.Generator | int | None = None,
+) -> po.Array:
+    """Free points of Markov chains, `(steps, chains, dim)`, for `Posterior.from_chains`.
 
-    def _local(
-        self, now: Particles, propose: Proposal, sizes: po.Array, rng: np.random.Generator
-    ) -> tuple[Particles, po.Array]:
-        """Each particle moves in one chart, drawn by its share of the atlas's density there."""
-        charts, points = self.atlas.components, now.points.copy()
-        if len(charts) == 1:
-            points, correction = propose(charts[0], points, sizes, rng)
-            return self.path.at(points), correction
-        before = self._log_homes(points)
-        homes, correction = pick(before, rng), np.zeros(len(points))
-        for home in np.unique(homes):
-            rows = np.flatnonzero(homes == home)
-            points[rows], correction[rows] = propose(charts[home], points[rows], sizes[rows], rng)
-        correction += (self._log_homes(points) - before)[homes, np.arange(len(points))]
-        return self.path.at(points), correction
-
-    def _log_homes(self, points: po.Array) -> po.Array:
-        terms = self.atlas.terms(points)
-        return np.asarray(terms - log_sum_exp(terms))
-
-    def _hamiltonian(
-        self, now: Particles, sizes: po.Array, temperature: float, rng: np.random.Generator
-    ) -> tuple[Particles, po.Array]:
-        target: Any = self.path.target
-
-        def force(points: po.Array) -> po.Array:
-            # Any force gives a valid move, so a Gaussian stands in for the start.
-            usable, slopes = (np.abs(points) < 1e300).all(1), np.zeros_like(points)
-            if usable.any():
-                slopes[usable] = target.gradient(points[usable]) @ self.frame.colour.T
-            total = temperature * slopes - (1 - temperature) * self.frame.forward(points)[0]
-            return np.asarray(np.clip(np.nan_to_num(total), -1e6, 1e6))
-
-        # Jitter keeps a trajectory from returning to where it began.
-        size = (sizes * rng.uniform(0.5, 1.0, len(sizes)))[:, None]
-        points, momentum = now.points, rng.standard_normal(now.points.shape)
-        kinetic, push = squared_norms(momentum) / 2, force(now.points)
-        for _ in range(LEAPS):
-            momentum += size / 2 * push
-            points = points + (size * momentum) @ self.frame.colour
-            push = force(points)
-            momentum += size / 2 * push
-        return self.path.at(points), kinetic - squared_norms(momentum) / 2
+    Parameters
+    ----------
+    start
+        A normal of free points that roughly covers the target. The chains begin at its draws, and
+        it sets the scale of their moves.
+    warmup
+        Steps that tune the kernels' shares and step sizes, and are discarded.
+    """
+    rng = np.random.default_rng(rng)
+    affine = Affine.of(start)
+    path = GeometricPath(target, TransformedDistribution((affine,), FIRST_DF))
+    mixture = KernelMixture(as_kernels(kernels), path, affine)
+    particles, states = (
+        path.at(start.sample(chains, rng)),
+        np.empty((steps, chains, len(start.mean))),
+    )
+    for _ in range(warmup):
+        particles = mixture.step(particles, 1.0, rng)
+    mixture.adapting = False
+    for state in states:
+        particles = mixture.step(particles, 1.0, rng)
+        state[:] = particles.points
+    return states

@@ -4,13 +4,23 @@ import numpy as np
 from scipy import special
 
 import posteriori as po
-from posteriori_plugins.mcmc.kernel_mixture import Particles
+from posteriori_plugins.mcmc.particles import Particles
 
-MOST_NUMBERS = 2**23
+MOST_NUMBERS, FEWEST_STATES = 2**23, 32
+# States are kept for this many times the independent draws that tol, or the coarsest, asks for.
+OVERSAMPLING, COARSEST_TOL = 12, 0.02
+# With too little memory for tol, states this many steps apart are as independent as they get.
+WIDEST_SPACING = 4
+# The least and most share of the states that count as the worst covered. Between them it is tol.
+WORST_SHARES = (0.003, 0.02)
+# A drift is real above this many standard errors, which allows for testing every coordinate.
+DRIFT_ERRORS = 4.5
 # The largest share of a quantity's variance that may lie between whole chains.
 MOST_BETWEEN = 0.18
 # With this many states, an overlap of 4/13 is seen as one above the limit less than once in 1e6.
 SHIFTED_STATES, MOST_OVERLAP = 48, 0.7
+# With fewer, an overlap is too noisy to judge.
+FEWEST_SHIFTED = 12
 REMEDY = (
     "Raise max_evaluations, give a gradient, or write the model so that its scales depend less "
     "on each other, as in the non-centred form of a hierarchy."
@@ -30,15 +40,15 @@ class Trace:
         self.log_weights, self.steps, self._spacing = log_weights, 0, 1
         self._states = [particles]
         chains, dim = particles.points.shape
-        useful, affordable = 12 / min(tol, 0.02) ** 2, MOST_NUMBERS / max(dim, 3)
-        self._most = int(max(32, affordable // chains))
-        self._room = int(np.clip(useful // chains, 32, self._most))
+        useful, affordable = OVERSAMPLING / min(tol, COARSEST_TOL) ** 2, MOST_NUMBERS / max(dim, 3)
+        self._most = int(max(FEWEST_STATES, affordable // chains))
+        self._room = int(np.clip(useful // chains, FEWEST_STATES, self._most))
         self._cramped = self._most * chains < 2 / tol**2
 
     @property
     def exhausted(self) -> bool:
         """Whether memory, and no longer the chains' length, limits the accuracy."""
-        return self._cramped and self._spacing > 4
+        return self._cramped and self._spacing > WIDEST_SPACING
 
     def add(self, particles: Particles) -> None:
         self.steps += 1
@@ -50,8 +60,7 @@ class Trace:
 
     def posterior(self, target: po.Target) -> tuple[po.Posterior, Particles]:
         """The posterior, and its states in the order of replicate, chain and time."""
-        stacks = (np.stack(field, axis=1) for field in zip(*self._states, strict=True))
-        kept = Particles(*(stack.reshape(-1, *stack.shape[2:]) for stack in stacks))
+        kept = Particles.by_chain(self._states)
         points = kept.points.reshape(len(self.log_weights), -1, target.space.dim)
         log_weights = np.broadcast_to(self.log_weights[:, None], points.shape[:2])
         return po.Posterior.from_replicates(target, points, log_weights), kept
@@ -64,7 +73,7 @@ class Trace:
         Where a neck goes on beyond the moves' reach, the states that the proposal covers worst
         belong to a few chains that are stuck in it, however long the run. So they are watched too.
         """
-        worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, 0.003, 0.02))
+        worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, *WORST_SHARES))
         features = np.column_stack([features, worst])
         names = [*labels, "the log density", "visits to the hardest neck or tail"]
         length = len(self._states)
@@ -83,7 +92,7 @@ class Trace:
         weights = special.softmax(self.log_weights)
         drift = weights @ (late - early)
         error = np.sqrt(weights**2 @ np.square(late - early - drift))
-        excess = np.abs(drift) - np.maximum(4.5 * error, 2 * tol * np.sqrt(variance))
+        excess = np.abs(drift) - np.maximum(DRIFT_ERRORS * error, 2 * tol * np.sqrt(variance))
         if excess.max() > 0:
             cause = (
                 f"The particles' moves did not mix: after {self.steps:,} steps they are still "
@@ -98,16 +107,17 @@ def confinement(
 ) -> list[po.Diagnostic]:
     """A doubt if the states fill a thinner slab than the density does.
 
-    KernelMixture that are scaled to the particles' own spread mix well inside such a slab, and never leave
-    it. But any distribution overlaps itself by at most 4/13 when it is shifted by three of its sds,
-    so a shift that the density hardly notices betrays them.
+    Moves that are scaled to the particles' own spread mix well inside such a slab, and never
+    leave it. But any distribution overlaps itself by at most 4/13 when it is shifted by three of
+    its sds, so a shift that the density hardly notices betrays them.
     """
     sds = states.points.std(0) + 1e-300
     scaled = (states.points - states.points.mean(0)) / sds
     variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
     shift = 3 * np.sqrt(max(variances[0], 0)) * axes[:, 0] * sds
     shifts = np.concatenate([shift[None], 3 * np.diag(sds)])
-    if not (count := min(SHIFTED_STATES, stop.remaining // len(shifts))) >= SHIFTED_STATES / 4:
+    count = min(SHIFTED_STATES, stop.remaining // len(shifts))
+    if count < FEWEST_SHIFTED:
         return []
     before = states.take(rng.integers(len(scaled), size=count))
     after = target.log_density((before.points + shifts[:, None]).reshape(-1, len(sds)))

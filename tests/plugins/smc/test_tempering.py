@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 import posteriori as po
-from posteriori_plugins.distributions.fit_draws import fit_atlas, rough_frame
-from posteriori_plugins.mcmc.kernel_mixture import COSTS, GeometricPath, KernelMixture, Particles
+from posteriori_plugins.distributions.fit_draws import fit_to_draws, standardising
+from posteriori_plugins.mcmc.kernels import HMC
+from posteriori_plugins.mcmc.particles import Particles
 from posteriori_plugins.smc.tempering import Tempering
 from posteriori_plugins.smc.trace import Trace, confinement
 
@@ -23,11 +24,6 @@ def funnel(x):
 def funnel_gradient(x):
     pull = x[:, 1:] * np.exp(-x[:, :1])
     return np.column_stack([-x[:, 0] / 2.25 + (x[:, 1:] * pull - 1).sum(-1) / 2, -pull])
-
-
-def funnel_draws(n, dim, rng):
-    v = 1.5 * rng.standard_normal((n, 1))
-    return np.column_stack([v, np.exp(v / 2) * rng.standard_normal((n, dim - 1))])
 
 
 def test_a_funnel_is_explored_to_its_neck():
@@ -99,29 +95,48 @@ def test_a_hundred_dimensions_from_an_approximator():
     assert_near(post.log_evidence, np.log(sds).sum() + 50 * math.log(2 * math.pi))
 
 
-@pytest.mark.parametrize("kind", range(len(COSTS)))
-def test_every_move_keeps_exact_draws_exact(kind, monkeypatch):
-    rng = np.random.default_rng(0)
+class Metropolis:
+    """A kernel that uses only what the protocol documents."""
+
+    steps = 0
+
+    def cost(self, target):
+        return 1
+
+    def step(self, particles, path, tuning, rng):
+        self.steps += 1
+        noise = rng.standard_normal(particles.points.shape) @ tuning.preconditioner.root.T
+        proposed = path.at(particles.points + 3 * tuning.step_sizes[:, None] * noise)
+        return path.accept(particles, proposed, rng)
+
+
+def test_a_third_partys_kernel_moves_the_particles():
     target = po.from_log_density(
-        funnel, po.real(shape=3), vectorized=True, gradient=funnel_gradient
+        lambda x: (3 * np.log(x) - x).sum(1), po.positive(2), vectorized=True
     )
-    # Charts fitted to the wrong draws make an error in any correction show.
-    wrong = funnel_draws(4000, 3, rng) * 0.8 + 0.2
-    atlas, frame = fit_atlas(wrong, rough_frame(wrong), rng)
-    parts = [
-        *atlas.components,
-        *fit_atlas(rng.standard_normal((2000, 3)), frame, rng)[0].components,
-    ]
-    atlas = type(atlas)(parts, np.ones(len(parts)))
-    moves = KernelMixture(GeometricPath(target, atlas), atlas, frame, tuning=False)
-    monkeypatch.setattr(KernelMixture, "_next_kind", lambda self: kind)
-    first = particles = moves.path.at(funnel_draws(10_000, 3, rng))
-    for _ in range(8):
-        particles = moves.step(particles, 1.0, rng)
-    v, x = particles.points[:, 0], particles.points[:, 1]
-    assert (particles.points != first.points).any(1).mean() > 0.5
-    assert stats.kstest(v / 1.5, "norm").pvalue > 1e-3
-    assert stats.kstest(x * np.exp(-v / 2), "norm").pvalue > 1e-3
+    kernel = Metropolis()
+    post = po.infer(target, method=Tempering(kernels=(kernel, HMC())), tol=0.02, rng=0)
+    assert kernel.steps > post.details["steps"]
+    assert_near(post.mean("x"), 4)
+    assert_near(post.log_evidence, 2 * math.log(6))
+
+
+def test_a_curved_ridge_is_straightened_from_its_draws():
+    rng = np.random.default_rng(0)
+    x, noise = rng.standard_normal((2, 4000, 3))
+    draws = np.column_stack([x, x**2 + 0.2 * noise])
+    fit = fit_to_draws(draws, standardising(draws), rng)[0]
+    exact = (stats.norm.logpdf(x) + stats.norm.logpdf(noise) - math.log(0.2)).sum(1)
+    assert np.mean(exact - fit.log_density(draws)) < 0.5
+
+
+def test_separate_modes_get_components_of_their_own():
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((4000, 2))
+    draws = rng.choice([-10, 10], noise.shape) + noise
+    fit = fit_to_draws(draws, standardising(draws), rng)[0]
+    exact = stats.norm.logpdf(noise).sum(1) - math.log(4)
+    assert np.mean(exact - fit.log_density(draws)) < 0.15
 
 
 def test_a_gradient_is_used_when_there_is_one():
