@@ -110,15 +110,21 @@ def log_widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.
 
 
 @np.errstate(all="ignore")
-def hyperparameter_steps(target: po.Target, gaussian: po.Gaussian, fewest: int = 1) -> po.Array:
+def hyperparameter_steps(
+    target: po.Target,
+    gaussian: po.Gaussian,
+    fewest: int = 1,
+    most_candidates: int = MOST_CANDIDATES,
+) -> po.Array:
     """A step in each of the few coordinates that most change the density's width in the others.
 
     There is one to a row, the strongest first, and each points the way that adds volume. At least
-    `fewest` are returned however weak they are, if the target has that many candidates.
+    `fewest` are returned however weak they are, if the target has that many candidates. Each
+    candidate costs `2 dim + 1` evaluations.
     """
     space, sds = target.space, gaussian.sds
     odds = likely_causes(space)
-    candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:MOST_CANDIDATES]
+    candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:most_candidates]
     probes = np.diag(np.where(space.linear, sds, np.minimum(sds, 0.5)))[candidates]
     points = np.vstack([gaussian.mean, gaussian.mean + probes])
     values, log_sds = log_widths(target, points, gaussian.root.T)

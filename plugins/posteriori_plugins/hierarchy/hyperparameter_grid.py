@@ -58,7 +58,7 @@ class HyperparameterGrid:
 
     def _places(self, points: po.Array) -> po.Array:
         places = np.round((points - self._points[0])[:, self._held] / self._widths)
-        return np.clip(np.nan_to_num(places), -REACH - 1, REACH + 1).astype(int)
+        return np.asarray(np.clip(np.nan_to_num(places), -REACH - 1, REACH + 1), dtype=int)
 
     def _mode_slopes(self) -> po.Array:
         """The mode's change for a step in each hyperparameter, one-sided at an edge."""

@@ -22,6 +22,8 @@ from posteriori_plugins.mcmc.particles import LOWEST_LOG_START, Particles
 NEARLY_NORMAL, NEARLY_EXACT = 0.8, 0.6
 # A fit to the draws flatters itself on them, so another is kept unless its sd is this much larger.
 ALLOWANCE = 1.5
+# Trying this many coordinates as hyperparameters takes half of the least budget.
+MOST_CANDIDATES = LEAST_BUDGET_PER_DIM // 4
 
 
 def nested_laplace_fits(
@@ -37,7 +39,7 @@ def nested_laplace_fits(
     if is_affine and spread < NEARLY_NORMAL:
         return [], None
     allowed = max(1, ALLOWANCE * spread)
-    steps = hyperparameter_steps(target, normal, fewest=2)[:2]
+    steps = hyperparameter_steps(target, normal, fewest=2, most_candidates=MOST_CANDIDATES)[:2]
     kept, spread = [], math.inf
     for step in steps:
         limited = budgeted(target, stop.within(stop.remaining / 2))[0]

@@ -123,10 +123,11 @@ def test_a_third_partys_kernel_moves_the_particles():
 
 def test_a_curved_ridge_is_straightened_from_its_draws():
     rng = np.random.default_rng(0)
-    x, noise = rng.standard_normal((2, 4000, 3))
-    draws = np.column_stack([x, x**2 + 0.2 * noise])
+    # In this many dimensions, there are too few draws to cover the ridge with clusters.
+    noise = rng.standard_normal((4000, 20))
+    draws = np.column_stack([noise[:, :-1], noise[:, 0] ** 2 + 0.2 * noise[:, -1]])
     fit = fit_to_draws(draws, standardising(draws), rng)[0]
-    exact = (stats.norm.logpdf(x) + stats.norm.logpdf(noise) - math.log(0.2)).sum(1)
+    exact = stats.norm.logpdf(noise).sum(1) - math.log(0.2)
     assert np.mean(exact - fit.log_density(draws)) < 0.5
 
 
