@@ -114,19 +114,30 @@ def hyperparameter_steps(
     target: po.Target,
     gaussian: po.Gaussian,
     fewest: int = 1,
+    *,
     most_candidates: int = MOST_CANDIDATES,
+    follow: bool = False,
 ) -> po.Array:
     """A step in each of the few coordinates that most change the density's width in the others.
 
-    There is one to a row, the strongest first, and each points the way that adds volume. At least
-    `fewest` are returned however weak they are, if the target has that many candidates. Each
-    candidate costs `2 dim + 1` evaluations.
+    There is one to a row, the strongest first, and each points the way that adds volume.
+
+    Parameters
+    ----------
+    fewest
+        This many are returned however weak they are, if the target has that many candidates.
+    most_candidates
+        Each costs `2 dim + 1` evaluations.
+    follow
+        Whether the other coordinates move with each candidate, by the Gaussian's correlations.
+        That keeps the probes on a ridge, if the Gaussian fits the bulk of the mass.
     """
     space, sds = target.space, gaussian.sds
     odds = likely_causes(space)
     candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:most_candidates]
-    probes = np.diag(np.where(space.linear, sds, np.minimum(sds, 0.5)))[candidates]
-    points = np.vstack([gaussian.mean, gaussian.mean + probes])
+    directions = gaussian.covariance / sds[:, None] ** 2 if follow else np.eye(space.dim)
+    probes = np.where(space.linear, sds, np.minimum(sds, 0.5))[:, None] * directions
+    points = np.vstack([gaussian.mean, gaussian.mean + probes[candidates]])
     values, log_sds = log_widths(target, points, gaussian.root.T)
     growth = np.nansum(log_sds[1:] - log_sds[0], axis=1)
     growth[~(values[1:] > values[0] - LARGEST_FALL)] = 0

@@ -35,7 +35,7 @@ class _Segment(NamedTuple):
 class NestedLaplaceMap:
     """The Transform from normal points y to free ones in the nested Laplace approximation.
 
-    y[0] gives the hyperparameter through its marginal distribution. The next entries of y are the held
+    y[0] gives the hyperparameter through its marginal distribution. Next in y are the held
     coordinates themselves. The rest are normal about a mean and with a covariance that are
     interpolated between knots, the covariance geometrically, which is exact in a funnel's neck.
 

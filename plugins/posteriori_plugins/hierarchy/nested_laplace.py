@@ -34,21 +34,21 @@ LEAST_PRECISION = 0.1
 
 @np.errstate(all="ignore")
 def nested_laplace_map(
-    target: po.Target, summit: po.Gaussian, bulk: po.Gaussian | None
+    target: po.Target, at_mode: po.Gaussian, bulk: po.Gaussian | None
 ) -> TriangularMap | None:
     """A map for a density whose width depends strongly on a few scales, or None if it has none.
 
     Parameters
     ----------
-    summit
+    at_mode
         The normal that fits at the joint mode, where the scales are chosen.
     bulk
         One that fits where the mass is, if that is known. The walks then begin there.
     """
     if target.space.dim == 1 or remaining(target) < LEAST_BUDGET_PER_DIM * target.space.dim:
         return None
-    steps = hyperparameter_steps(target, summit, fewest=0 if bulk is None else 1)
-    if fitted := fit_nested_laplace(target, bulk or summit, steps):
+    steps = hyperparameter_steps(target, at_mode, fewest=0 if bulk is None else 1)
+    if fitted := fit_nested_laplace(target, bulk or at_mode, steps):
         return TriangularMap(fitted[0], nested=fitted[1])
     return None
 

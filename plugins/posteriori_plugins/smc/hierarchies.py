@@ -20,7 +20,7 @@ from posteriori_plugins.mcmc.particles import LOWEST_LOG_START, Particles
 # Sds of the log importance ratio. Below the first, an affine fit needs no help. Below the second,
 # one hyperparameter is enough.
 NEARLY_NORMAL, NEARLY_EXACT = 0.8, 0.6
-# A fit to the draws flatters itself on them, so another is kept unless its sd is this much larger.
+# These fits reach where the draws do not, so they are kept even with an sd this much larger.
 ALLOWANCE = 1.5
 # Trying this many coordinates as hyperparameters takes half of the least budget.
 MOST_CANDIDATES = LEAST_BUDGET_PER_DIM // 4
@@ -29,7 +29,7 @@ MOST_CANDIDATES = LEAST_BUDGET_PER_DIM // 4
 def nested_laplace_fits(
     mixture: KernelMixture, draws: Particles, stop: po.Stop
 ) -> tuple[list[TransformedDistribution], HyperparameterGrid | None]:
-    """Fits given one hyperparameter and given two, if the draws need them and bear them out."""
+    """Fits given one hyperparameter and given two, if held-out draws bear them out."""
     target, normal = mixture.path.target, mixture.preconditioner
     dim, components = target.space.dim, mixture.approximation.components
     spread = _log_ratio_sd(mixture.approximation, draws)
@@ -39,7 +39,10 @@ def nested_laplace_fits(
     if is_affine and spread < NEARLY_NORMAL:
         return [], None
     allowed = max(1, ALLOWANCE * spread)
-    steps = hyperparameter_steps(target, normal, fewest=2, most_candidates=MOST_CANDIDATES)[:2]
+    steps = hyperparameter_steps(
+        target, normal, fewest=2, most_candidates=MOST_CANDIDATES, follow=True
+    )
+    steps = steps[:2]
     kept, spread = [], math.inf
     for step in steps:
         limited = budgeted(target, stop.within(stop.remaining / 2))[0]

@@ -97,7 +97,7 @@ def warm_up(
 
     mixture, particles = _temper_and_fit(kernels, path, chains, rng, phase(TEMPERING_SHARE))
     warmup = _settle(mixture, particles, FIRST_ROUNDS, rng, phase(FIRST_FIT_SHARE))
-    nested, grid = nested_laplace_fits(mixture, warmup.draws, phase(NESTED_SHARE))
+    nested, grid = nested_laplace_fits(mixture, warmup.held, phase(NESTED_SHARE))
     particles = warmup.particles
     if grid:  # At the target itself the start serves only for proposals, so it may change.
         start = MixtureDistribution([grid, path.start], np.array([GRID_WEIGHT, 1]))

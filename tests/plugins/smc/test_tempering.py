@@ -121,6 +121,17 @@ def test_a_third_partys_kernel_moves_the_particles():
     assert_near(post.log_evidence, 2 * math.log(6))
 
 
+def test_fitting_the_worst_covered_tails_saves_evaluations(monkeypatch):
+    target = po.from_log_density(lambda x: -abs(x).sum(1), po.real(8), vectorized=True)
+
+    def evaluations():
+        return sum(po.infer(target, method="tempering", rng=seed).evaluations for seed in (0, 1))
+
+    fitted = evaluations()
+    monkeypatch.setattr("posteriori_plugins.smc.warmup.TAIL_WEIGHTS", ())
+    assert fitted < 0.8 * evaluations()
+
+
 def test_a_curved_ridge_is_straightened_from_its_draws():
     rng = np.random.default_rng(0)
     # In this many dimensions, there are too few draws to cover the ridge with clusters.
