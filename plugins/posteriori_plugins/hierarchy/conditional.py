@@ -93,12 +93,15 @@ def conditional_modes(target: po.Target, points: po.Array, axes: po.Array) -> Co
     return ConditionalLaplace(points, axes, log_masses)
 
 
-def conditional_axes(gaussian: po.Gaussian, steps: po.Array) -> po.Array:
-    """Axes, one to a row, that whiten the Gaussian when the coordinates of `steps` are held."""
+def conditional_axes(space: po.Space, gaussian: po.Gaussian, steps: po.Array) -> po.Array:
+    """Axes, one to a row, that whiten the Gaussian when the coordinates of `steps` are held.
+
+    They are Cholesky's, with likely causes first, so that they stay uncorrelated down a neck.
+    """
     held = steps.any(0)
-    directions = gaussian.root[held] / gaussian.sds[held, None]
-    across = np.linalg.qr(directions.T, mode="complete")[0][:, held.sum() :]
-    return np.asarray((gaussian.root @ across).T * ~held)
+    order = np.argsort(-np.where(held, np.inf, likely_causes(space)), kind="stable")
+    rotation = np.linalg.qr((gaussian.root / gaussian.sds[:, None])[order].T)[0]
+    return np.asarray((gaussian.root @ rotation).T[held.sum() :] * ~held)
 
 
 def log_widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Array, po.Array]:

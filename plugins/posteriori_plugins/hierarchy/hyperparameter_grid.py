@@ -106,7 +106,7 @@ def fit_hyperparameter_grid(
     steps = np.minimum(np.abs(steps), LINEAR_STEP * start.sds)
     parts, tried = [], {(0, 0)}
     places, top = np.zeros((1, 2), dtype=int), -np.inf
-    points, axes = start.mean[None], conditional_axes(start, steps)[None]
+    points, axes = start.mean[None], conditional_axes(target.space, start, steps)[None]
     while len(places) and len(tried) <= MOST_CELLS:
         fresh = conditional_modes(target, points, axes)
         parts.append(fresh.take(fresh.log_masses > -np.inf))

@@ -65,7 +65,7 @@ def fit_nested_laplace(
     if not (len(steps) and steps.any(1).all()):
         return None
     dim, (first, *further) = target.space.dim, np.abs(steps).argmax(1).tolist()
-    point, axes, shifts = start.mean, conditional_axes(start, steps), []
+    point, axes, shifts = start.mean, conditional_axes(target.space, start, steps), []
     for step in steps[1:]:
         if not (knots := _walk(target, point, axes, step, depth=1.0)):
             return None

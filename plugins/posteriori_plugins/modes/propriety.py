@@ -189,7 +189,7 @@ def bottomless(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
     ):
         return []
     stride = hyperparameter_steps(target, frame)[0]
-    axes = conditional_axes(frame, stride[None])
+    axes = conditional_axes(space, frame, stride[None])
     stations = frame.mean + np.outer([0, 1.8, 3.6, 5.4], stride / (np.abs(stride).max() + 1e-300))
     values, log_sds = log_widths(target, stations, axes)
     level = np.ptp(values + log_sds.sum(1)) < 0.3 and np.ptp(log_sds.sum(1)) > 3
