@@ -93,12 +93,15 @@ def conditional_modes(target: po.Target, points: po.Array, axes: po.Array) -> Co
     return ConditionalLaplace(points, axes, log_masses)
 
 
-def conditional_axes(gaussian: po.Gaussian, steps: po.Array) -> po.Array:
-    """Axes, one to a row, that whiten the Gaussian when the coordinates of `steps` are held."""
+def conditional_axes(space: po.Space, gaussian: po.Gaussian, steps: po.Array) -> po.Array:
+    """Axes, one to a row, that whiten the Gaussian when the coordinates of `steps` are held.
+
+    They are Cholesky's, with likely causes first, so that they stay uncorrelated down a neck.
+    """
     held = steps.any(0)
-    directions = gaussian.root[held] / gaussian.sds[held, None]
-    across = np.linalg.qr(directions.T, mode="complete")[0][:, held.sum() :]
-    return np.asarray((gaussian.root @ across).T * ~held)
+    order = np.argsort(-np.where(held, np.inf, likely_causes(space)), kind="stable")
+    rotation = np.linalg.qr((gaussian.root / gaussian.sds[:, None])[order].T)[0]
+    return np.asarray((gaussian.root @ rotation).T[held.sum() :] * ~held)
 
 
 def log_widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.Array, po.Array]:
@@ -110,17 +113,34 @@ def log_widths(target: po.Target, points: po.Array, axes: po.Array) -> tuple[po.
 
 
 @np.errstate(all="ignore")
-def hyperparameter_steps(target: po.Target, gaussian: po.Gaussian, fewest: int = 1) -> po.Array:
+def hyperparameter_steps(
+    target: po.Target,
+    gaussian: po.Gaussian,
+    fewest: int = 1,
+    *,
+    most_candidates: int = MOST_CANDIDATES,
+    follow: bool = False,
+) -> po.Array:
     """A step in each of the few coordinates that most change the density's width in the others.
 
-    There is one to a row, the strongest first, and each points the way that adds volume. At least
-    `fewest` are returned however weak they are, if the target has that many candidates.
+    There is one to a row, the strongest first, and each points the way that adds volume.
+
+    Parameters
+    ----------
+    fewest
+        This many are returned however weak they are, if the target has that many candidates.
+    most_candidates
+        Each costs `2 dim + 1` evaluations.
+    follow
+        Whether the other coordinates move with each candidate, by the Gaussian's correlations.
+        That keeps the probes on a ridge, if the Gaussian fits the bulk of the mass.
     """
     space, sds = target.space, gaussian.sds
     odds = likely_causes(space)
-    candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:MOST_CANDIDATES]
-    probes = np.diag(np.where(space.linear, sds, np.minimum(sds, 0.5)))[candidates]
-    points = np.vstack([gaussian.mean, gaussian.mean + probes])
+    candidates = np.flatnonzero(odds > LEAST_ODDS * odds.max())[:most_candidates]
+    directions = gaussian.covariance / sds[:, None] ** 2 if follow else np.eye(space.dim)
+    probes = np.where(space.linear, sds, np.minimum(sds, 0.5))[:, None] * directions
+    points = np.vstack([gaussian.mean, gaussian.mean + probes[candidates]])
     values, log_sds = log_widths(target, points, gaussian.root.T)
     growth = np.nansum(log_sds[1:] - log_sds[0], axis=1)
     growth[~(values[1:] > values[0] - LARGEST_FALL)] = 0

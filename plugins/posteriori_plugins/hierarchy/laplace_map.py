@@ -23,7 +23,7 @@ FARTHEST_SEGMENTS = 30.0
 
 
 class _Segment(NamedTuple):
-    """A share s of the way to the next knot, the root is `left @ diag(exp(s growth)) @ turn.T`."""
+    """A share s of the way along it, the root is `left @ diag(exp(s growth)) @ turn.T`."""
 
     left: po.Array
     left_inverse: po.Array
@@ -35,7 +35,7 @@ class _Segment(NamedTuple):
 class NestedLaplaceMap:
     """The Transform from normal points y to free ones in the nested Laplace approximation.
 
-    y[0] gives the hyperparameter through its marginal distribution. The next entries of y are the held
+    y[0] gives the hyperparameter through its marginal distribution. Next in y are the held
     coordinates themselves. The rest are normal about a mean and with a covariance that are
     interpolated between knots, the covariance geometrically, which is exact in a funnel's neck.
 
