@@ -3,9 +3,15 @@
 import posteriori as po
 from posteriori_plugins.approximation.laplace import Laplace
 from posteriori_plugins.approximation.mixture import Mixture
+from posteriori_plugins.approximation.nested_laplace import NestedLaplace
 from posteriori_plugins.approximation.transport import Transport
 
 
 @po.hookimpl
 def posteriori_methods() -> dict[str, po.MethodFactory]:
-    return {"laplace": Laplace, "mixture": Mixture, "transport": Transport}
+    return {
+        "laplace": Laplace,
+        "mixture": Mixture,
+        "nested_laplace": NestedLaplace,
+        "transport": Transport,
+    }

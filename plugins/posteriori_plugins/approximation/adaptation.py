@@ -1,234 +1,228 @@
 """Learning a proposal in rounds, each judged on points that it was not fitted to."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import remaining
-from posteriori_plugins.approximation.pilots import LOST_EVIDENCE, PilotBatch, TrainingSet
+from posteriori_plugins.approximation.initial import Hierarchy, hierarchical_map, initial_proposal
+from posteriori_plugins.approximation.pilots import PilotBatch
 from posteriori_plugins.approximation.refits import Refits, refit, split
-from posteriori_plugins.approximation.rqmc import Replicates, blend_source
-from posteriori_plugins.distributions.defensive import DefensiveMixture
+from posteriori_plugins.approximation.rqmc import FEWEST_REPLICATES, Replicates, affordable_source
+from posteriori_plugins.approximation.training import RECENT, TrainingSet
+from posteriori_plugins.distributions.defensive import COPIES, NORMAL_PER_COPY, DefensiveMixture
 from posteriori_plugins.distributions.triangular import TriangularMap
-from posteriori_plugins.hierarchy.nested_laplace import nested_laplace_map
-from posteriori_plugins.modes.propriety import improper
 
-PILOT_REPLICATES = 2
-LARGEST_PILOT_BLOCK = 4096
-MOST_ROUNDS = 18
-MOST_WARPED_DIM = 300
-MOST_REFRAMED_DIM = 60
-MOST_ROTATED_DIM = 20
-MOST_SPLIT_DIM = 6
-# A first trial is far from normal if its points are worth less than this share of exact draws.
-FAR_FROM_NORMAL = 0.25
+PILOT_REPLICATES, MOST_ROUNDS = 2, 18
+# A first pilot's replicate has enough points for a fit, in all, for each dimension and each map.
+FIRST_BLOCK, BLOCK_PER_DIM, BLOCK_PER_MAP, LARGEST_BLOCK = 256, 12, 64, 4096
+# Below each efficiency, the next pilot grows by that factor, since a worse fit needs more data.
+BLOCK_GROWTH = ((0.2, 2), (0.9, 1.35), (math.inf, 1.15))
+# In more dimensions than these, each kind of fit takes too long, or too many points.
+MOST_DIM_TO_TRANSPORT, MOST_DIM_TO_REORDER, MOST_DIM_TO_ROTATE, MOST_DIM_TO_SPLIT = 300, 60, 20, 6
+# Pilots less efficient than these are far from their proposal, and are hardly worth having.
+FAR_OFF, POOR = 0.25, 0.1
+# Progress is slow if the divergence is above the first and keeps the second share of its last
+# value. A fit whose points are half effective is first given some rounds.
+SLOW_DIVERGENCE, SLOW_RATIO, GRACE_ROUNDS = 0.08, 0.4, 4
+# It has stalled if the best divergence of RECENT rounds keeps this share of the best before them,
+# and the pilots have cost this much.
+STALLED_RATIO, LEAST_EFFORT = 0.8, 25_000
+USUAL_TOL = 0.01
+# Steps in a fit that needs only a touch, and in any other.
+FEW_STEPS, MANY_STEPS = 6, 24
+# A fit looks better on its own points than on new ones, so it aims this many times lower.
+FIT_MARGIN = 30
+# Rival fits are judged on this share of the points, if both parts have more than so many.
+HELD_BACK, FEWEST_TO_JUDGE = 0.15, 10
+# A later rival must cut the loss to this share. None is tried after a loss that is good enough,
+# for a first fit or for a later one.
+CLEAR_WIN, GOOD_FIRST_LOSS, GOOD_LOSS = 0.85, 0.2, 0.04
+# An Approximator aims for this excess variance, and accepts one more for so many points spent.
+APPROXIMATE_GOAL, POINTS_PER_EXCESS = 0.1, 5000
+
+type Rival = Callable[[TrainingSet], DefensiveMixture]
+
+
+class Family(NamedTuple):
+    """What a proposal may be made of, as `AdaptiveImportance` describes."""
+
+    transport: bool
+    split: bool
+    hierarchy: Hierarchy | None
 
 
 class ProposalAdaptation:
-    """Improves a DefensiveMixture, by warping its components, by splitting them, or both."""
+    """Improves a DefensiveMixture, by fitting its maps, by splitting them, or both."""
 
     def __init__(
         self,
         target: po.Target,
-        found: po.Modes,
+        modes: po.Modes,
+        earlier: po.Distribution | None,
+        family: Family,
         rng: np.random.Generator,
-        *,
-        warps: bool,
-        splits: bool,
     ) -> None:
-        self.target, self.rng, self.splits = target, rng, splits
-        self.warps = warps and target.space.dim <= MOST_WARPED_DIM
-        # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
-        shares = np.maximum(found.shares, [0 if mode.is_quadratic else 0.1 for mode in found.modes])
-        kept = shares > 1e-7
-        starts = map(self._start, itertools.compress(found.modes, kept))
-        self.blend = DefensiveMixture(tuple(starts), shares[kept] / shares[kept].sum())
-        self.trials: list[PilotBatch] = []
-        self._rough = not all(mode.is_quadratic for mode in found.modes)
-        self._top, self._blind_rounds = found.modes[0], 0
-        wild = self._rough and not self.blend.warps[0].nested
-        smallest = max(256, 12 * target.space.dim, 64 * len(self.blend.warps))
-        self._block: float = 2 * smallest if wild else smallest
-
-    def _start(self, mode: po.LocalMode) -> TriangularMap:
-        spined = (
-            self.warps and mode.neck and nested_laplace_map(self.target, mode.neck, mode.gaussian)
+        if not family.transport or target.space.dim > MOST_DIM_TO_TRANSPORT:
+            family = family._replace(transport=False, hierarchy=None)
+        self.target, self.modes, self.family, self.rng = target, modes, family, rng
+        self.proposal = initial_proposal(target, modes, earlier, family.hierarchy, rng)
+        self.batches: list[PilotBatch] = []
+        self.is_cramped = False
+        """Whether the budget made the latest pilot smaller than it would have been."""
+        self._rough = not all(mode.is_quadratic for mode in modes)
+        self._block: float = max(
+            FIRST_BLOCK, BLOCK_PER_DIM * target.space.dim, BLOCK_PER_MAP * len(self.proposal.maps)
         )
-        return spined or TriangularMap(mode.gaussian)
-
-    def _start_again(self) -> bool:
-        """After a poor first trial, leave a lone mode for a nested, or a doubtful nested for it."""
-        trial, (warp, *others) = self.trials[0], self.blend.warps
-        if len(self.trials) > 1 or others or trial.efficiency > FAR_FROM_NORMAL or not self.warps:
-            return False
-        start = None
-        if warp.nested and self.target.space.linear[warp.nested.hyperparameter]:
-            start = TriangularMap(self._top.gaussian)
-        elif not self._rough:
-            start = nested_laplace_map(self.target, warp.frame, None)
-        if start:
-            self.blend, self.trials = DefensiveMixture((start,), np.ones(1)), []
-            self._rough, self._block = True, self._block / 2
-        return start is not None
 
     @property
-    def spent(self) -> int:
-        return sum(len(trial.points) for trial in self.trials)
-
-    def pilot(self) -> Replicates:
-        """Evaluate a small batch from the current proposal."""
-        block = min(self._block, LARGEST_PILOT_BLOCK, max(remaining(self.target) / 32, 16))
-        run = Replicates(
-            self.target, blend_source(self.blend, 2 ** round(math.log2(block))), self.rng
-        )
-        run.add(PILOT_REPLICATES)
-        self.record(run)
-        efficiency = self.trials[-1].efficiency
-        self._block *= 2 if efficiency < 0.2 else 1.35 if efficiency < 0.9 else 1.15
-        return run
-
-    def record(self, run: Replicates, *, replacing: bool = False) -> None:
-        with np.errstate(all="ignore"):
-            trial = PilotBatch.of(self.target.space, self.blend, run)
-        self.trials[len(self.trials) - replacing :] = [trial]
-
-    def is_stalled(self, tol: float) -> bool:
-        """Whether further rounds are unlikely to repay their cost at this accuracy."""
-        scores = [trial.divergence for trial in self.trials]
-        if len(scores) >= MOST_ROUNDS or not any(trial.effective for trial in self.trials[-3:]):
-            return True
-        if len(scores) <= 6 or self.spent < 250 / min(tol, 0.01):
-            return False
-        return min(scores[-3:]) > 0.8 * min(scores[-6:-3])
+    def latest(self) -> PilotBatch:
+        return self.batches[-1]
 
     @property
     def best(self) -> PilotBatch:
-        """The best of the latest proposals. Early, small trials flatter theirs."""
-        return min(self.trials[-3:], key=lambda trial: trial.excess_variance)
+        """The best of the latest batches. Early, small ones flatter their proposals."""
+        return min(self.batches[-RECENT:], key=lambda batch: batch.excess_variance)
 
-    def sees_the_tails(self, tol: float) -> bool:
-        """Whether the latest proposal follows the target out to where little mass is left.
+    @property
+    def spent(self) -> int:
+        return sum(len(batch.points) for batch in self.batches)
 
-        A blur may be harmless, so that test is eased each time that a good fit fails it.
-        """
-        trial = self.trials[-1]
-        # A first fit to a target far from normal has seen only the tails that the normal reached.
-        if (
-            len(self.trials) == 2
-            and self.trials[0].excess_variance > 1
-            and not self.blend.warps[0].nested
-        ):
-            return False
-        easing = 2**self._blind_rounds if trial.excess_variance < 2 else 1
-        blurred, lost = trial.uncovered_mass() / max(tol, 2e-3)
-        if blurred < 0.4 * easing and lost < 0.3:
+    @property
+    def can_afford_a_pilot(self) -> bool:
+        smallest = PILOT_REPLICATES * (NORMAL_PER_COPY + COPIES) * len(self.proposal.maps)
+        return remaining(self.target) >= smallest
+
+    def pilot(self, budget: float) -> Replicates:
+        """Begin a run of the current proposal, which `budget` would be enough to finish."""
+        block = 2 ** round(math.log2(min(self._block, LARGEST_BLOCK)))
+        source = affordable_source(self.proposal, block, budget)
+        run, self.is_cramped = Replicates(self.target, source, self.rng), source.block < block
+        run.add(PILOT_REPLICATES)
+        self.batches.append(PilotBatch.of(self.proposal, run))
+        self._block *= next(by for below, by in BLOCK_GROWTH if self.latest.efficiency < below)
+        return run
+
+    def review(self, run: Replicates) -> None:
+        """Judge the current proposal by a longer run, in place of its pilot."""
+        self.batches[-1] = PilotBatch.of(self.proposal, run)
+
+    def is_stalled(self, tol: float) -> bool:
+        """Whether further rounds are unlikely to repay their cost at this accuracy."""
+        recent, before = self.batches[-RECENT:], self.batches[-2 * RECENT : -RECENT]
+        if len(self.batches) >= MOST_ROUNDS or not any(batch.efficiency for batch in recent):
             return True
-        self._blind_rounds += trial.excess_variance < 2
-        return False
-
-    def drift(self) -> list[po.Diagnostic]:
-        """Name the parameters, if any, along which each wider proposal kept finding more mass."""
-        trials = [trial for trial in self.trials if trial.effective]
-        if len(trials) < 6:
-            return []
-        spans = np.array([np.ptp(trial.heaviest, axis=0) for trial in trials])
-        early, late = spans[len(trials) // 2 - 2 : len(trials) // 2 + 1], spans[-3:]
-        growth = np.median(late, axis=0) / (np.median(early, axis=0) + 1e-150)
-        space = self.target.space
-        runaway = np.where(space.linear, growth > 30, np.median(late, axis=0) > 40)
-        labels = list(dict.fromkeys(np.array(space.labels)[runaway]))[:8]
-        return [improper(labels, flat=False)] if labels else []
+        if len(self.batches) <= 2 * RECENT or self.spent < LEAST_EFFORT * max(1, USUAL_TOL / tol):
+            return False
+        now, then = (min(batch.divergence for batch in rounds) for rounds in (recent, before))
+        return now > STALLED_RATIO * then
 
     def improve(self, excess_variance: float) -> None:
-        """Fit the next proposal, aiming for about this excess_variance."""
-        if self._start_again():
+        """Fit the next proposal, aiming for about this excess variance."""
+        if restart := self._other_start():
+            self.proposal, self.batches = DefensiveMixture((restart,)), []
+            self._rough, self._block = True, self._block / 2
             return
-        top = max(self.trials, key=lambda trial: trial.log_evidence)
-        if top.log_evidence > self.trials[-1].log_evidence + LOST_EVIDENCE:
-            self.blend = top.blend  # The last fit ran off to where there is nothing.
-        pool, rivals = TrainingSet.of(self.trials, self.rng), self._rivals(excess_variance)
+        training, rivals = TrainingSet.of(self.batches, self.rng), self._rivals(excess_variance)
         with np.errstate(all="ignore"):
-            self.blend = rivals[0](pool) if len(rivals) == 1 else self._winner(rivals, pool)
+            self.proposal = self._winner(rivals, training)
 
-    def _rivals(self, excess_variance: float) -> list[Callable[[TrainingSet], DefensiveMixture]]:
+    def _other_start(self) -> TriangularMap | None:
+        """After a poor first pilot, a hierarchy's map in place of a lone normal, or the reverse."""
+        first, *others = self.proposal.maps
+        if len(self.batches) > 1 or others or self.latest.efficiency > FAR_OFF:
+            return None
+        found = None
+        if first.nested:
+            # A constrained hyperparameter is surely a scale. A curved ridge can pass for any other.
+            hyperparameter = getattr(first.nested, "hyperparameter", None)
+            if hyperparameter is None or self.target.space.linear[hyperparameter]:
+                found = TriangularMap(self.modes[0].gaussian)
+        elif not self._rough:
+            found = hierarchical_map(self.family.hierarchy, self.target, self.modes[0])
+        return found if self.can_afford_a_pilot else None
+
+    def _is_slow(self) -> bool:
+        if len(self.batches) <= (GRACE_ROUNDS if self.latest.efficiency > 0.5 else 1):
+            return False
+        before = self.batches[-2].divergence
+        return self.latest.divergence > max(SLOW_DIVERGENCE, SLOW_RATIO * before)
+
+    def _rivals(self, excess_variance: float) -> list[Rival]:
         """Ways to fit the next proposal: to carry on and, if progress is slow, to start afresh."""
-        latest, rounds, dim = self.trials[-1], len(self.trials), self.target.space.dim
-        grace = 4 if latest.efficiency > 0.5 else 1
-        slow = rounds > grace and latest.divergence > max(0.08, 0.4 * self.trials[-2].divergence)
-        close, lone = latest.efficiency > FAR_FROM_NORMAL, len(self.blend.warps) == 1
+        maps, dim, family = self.proposal.maps, self.target.space.dim, self.family
+        is_first, close = len(self.batches) == 1, self.latest.efficiency > FAR_OFF
+        slow = self._is_slow()
         fits = Refits(
             self.target.space,
-            iterations=6 if close and not slow else 24,
-            goal=excess_variance / 30,
-            pilot=latest if rounds == 1 and close and lone else None,
+            steps=FEW_STEPS if close and not slow else MANY_STEPS,
+            goal=excess_variance / FIT_MARGIN,
+            pilot=self.latest if is_first and close and len(maps) == 1 else None,
         )
-        sheared = np.count_nonzero(self.blend.warps[0].frame.root) > dim
-        reframes = self.warps and dim <= MOST_REFRAMED_DIM
-        improvers = [fits.continued if self.warps else fits.affine]
-        if any(warp.nested for warp in self.blend.warps):
+        ways = [fits.continued if family.transport else fits.affine]
+        if any(transform.nested for transform in maps):
             slow = False  # A rival would win on the bulk of a funnel, and lose its neck unseen.
-        elif reframes and self._rough and rounds == 1 and not close and sheared:
-            improvers.append(fits.uncorrelated)
-        elif reframes and slow:
-            improvers += [fits.rotated] * (dim <= MOST_ROTATED_DIM)
-            improvers.append((fits.correlated, fits.uncorrelated)[rounds % 2])
-        rivals: list[Callable[[TrainingSet], DefensiveMixture]] = [
-            functools.partial(refit, self.blend, improve=improver) for improver in improvers
-        ]
-        if self.splits and (not self.warps or (slow and dim <= MOST_SPLIT_DIM)):
-            rivals.append(functools.partial(split, self.blend, rng=self.rng))
+        elif family.transport and dim <= MOST_DIM_TO_REORDER:
+            is_correlated = np.count_nonzero(maps[0].gaussian.root) > dim
+            if self._rough and is_first and not close and is_correlated:
+                ways.append(fits.uncorrelated)
+            if slow and dim <= MOST_DIM_TO_ROTATE:
+                ways.append(fits.rotated)
+        rivals: list[Rival] = [functools.partial(refit, self.proposal, way) for way in ways]
+        if family.split and (not family.transport or (slow and dim <= MOST_DIM_TO_SPLIT)):
+            rivals.append(functools.partial(split, self.proposal, self.rng))
         return rivals
 
-    def _winner(
-        self, rivals: list[Callable[[TrainingSet], DefensiveMixture]], pool: TrainingSet
-    ) -> DefensiveMixture:
+    def _winner(self, rivals: list[Rival], training: TrainingSet) -> DefensiveMixture:
         """The fit that does best on held-back points. The search ends at one that does well."""
-        held = self.rng.random(len(pool.points)) < 0.15
-        if not all((pool.values[part] > -np.inf).sum() > 10 for part in (held, ~held)):
-            return self.blend
-        test, winner, least = pool.part(held).evidence(), self.blend, np.inf
+        if len(rivals) == 1:
+            return rivals[0](training)
+        held = self.rng.random(len(training.points)) < HELD_BACK
+        training, held_back = training.part(~held), training.part(held)
+        if min(training.alive, held_back.alive) <= FEWEST_TO_JUDGE:
+            return self.proposal
+        test, winner, least = held_back.weighted(), self.proposal, np.inf
         for rival in rivals:
-            candidate = rival(pool.part(~held))
-            *_, loss = test.compare(candidate.log_density(test.points, defended=False))
-            if loss < 0.85 * least:
+            candidate = rival(training)
+            *_, loss = test.compare(candidate.log_density(test.points, defensive=False))
+            if loss < CLEAR_WIN * least:
                 winner, least = candidate, loss
-            if least < (0.04 if len(self.trials) > 1 else 0.2):
+            if least < (GOOD_LOSS if len(self.batches) > 1 else GOOD_FIRST_LOSS):
                 break
         return winner
 
+    def approximation(self) -> po.Approximation:
+        """Adapt until the proposal is good or stops improving, and give the best one tried."""
+        while True:
+            # Most of the budget is left for whatever will use the approximation.
+            run = self.pilot(remaining(self.target) / 4)
+            is_good = self.latest.excess_variance < self.spent / POINTS_PER_EXCESS
+            is_spent = remaining(self.target) < FEWEST_REPLICATES * run.size
+            if is_good or is_spent or self.modes.improper or self.is_stalled(USUAL_TOL):
+                break
+            self.improve(APPROXIMATE_GOAL)
+            if not self.can_afford_a_pilot:
+                break
+        best, doubts = self.best, list(self.modes.diagnostics)
+        if best.efficiency < POOR and not self.modes.improper:
+            doubts.append(poor_fit(best, out_of_budget=is_spent))
+        return po.Approximation(
+            distribution=best.proposal, log_evidence=best.log_evidence, diagnostics=doubts
+        )
 
-def poor_fit(trial: PilotBatch) -> po.Diagnostic:
+
+def poor_fit(batch: PilotBatch, *, out_of_budget: bool) -> po.Diagnostic:
     """The diagnostic for a proposal that stayed far from the target."""
+    first = (
+        "Raise max_evaluations" if out_of_budget else 'Use method="tempering" with a large budget'
+    )
     return po.Diagnostic(
         "No distribution that was fitted follows the posterior into its tails, so some mass may be "
-        f"missed. The last one's draws are worth {trial.efficiency:.1%} of exact ones.",
-        'Use method="tempering" with a large budget, or write the model in parameters that depend '
-        "less on each other.",
+        f"missed. The last one's draws are worth {batch.efficiency:.1%} of exact ones.",
+        f"{first}, or write the model in parameters that depend less on each other.",
         code="poor_fit",
-    )
-
-
-def learn(
-    target: po.Target, found: po.Modes, rng: np.random.Generator, *, warps: bool, splits: bool
-) -> po.Approximation:
-    """Adapt until the proposal is good or stops improving, and return the best one tried."""
-    adaptation = ProposalAdaptation(target, found, rng, warps=warps, splits=splits)
-    adaptation.pilot()
-    while not (found.improper or adaptation.is_stalled(tol=0.01)):
-        latest = adaptation.trials[-1]
-        if latest.excess_variance < adaptation.spent / 5000 or remaining(target) < 8 * len(
-            latest.points
-        ):
-            break
-        adaptation.improve(excess_variance=0.1)
-        adaptation.pilot()
-    best, doubts = adaptation.best, list(found.diagnostics)
-    if best.efficiency < 0.1 and not found.improper:
-        doubts.append(poor_fit(best))
-    return po.Approximation(
-        distribution=best.blend, log_evidence=best.log_evidence, diagnostics=doubts
     )

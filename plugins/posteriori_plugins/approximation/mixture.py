@@ -4,13 +4,12 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.approximation.adaptation import learn
-from posteriori_plugins.modes.known import as_mode_finder, known_modes
-from posteriori_plugins.modes.multistart import MultiStart
+from posteriori_plugins.approximation.adaptation import Family, ProposalAdaptation
+from posteriori_plugins.approximation.staged import StagedApproximator
 
 
 @attrs.frozen(kw_only=True)
-class Mixture:
+class Mixture(StagedApproximator):
     """A mixture with a component at every mode, and more wherever held-back points ask for them.
 
     It is fitted by expectation-maximisation on importance samples, and serves several modes, rings
@@ -26,19 +25,12 @@ class Mixture:
     Cappé, Douc, Guillin, Marin and Robert (2008), Statistics and Computing 18(4), 447-459.
     """
 
-    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
-
-    def approximate(self, target: po.Target, *, rng: np.random.Generator) -> po.Approximation:
-        return self._fit(target, po.State(), rng)
-
-    def run(
-        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
-    ) -> po.State:
-        return state.with_approximation(self._fit(target, state, rng))
-
     def _fit(
-        self, target: po.Target, state: po.State, rng: np.random.Generator
+        self,
+        target: po.Target,
+        modes: po.Modes,
+        earlier: po.Distribution | None,
+        rng: np.random.Generator,
     ) -> po.Approximation:
-        return learn(
-            target, known_modes(self.modes, target, state, rng), rng, warps=False, splits=True
-        )
+        family = Family(transport=False, split=True, hierarchy=None)
+        return ProposalAdaptation(target, modes, earlier, family, rng).approximation()

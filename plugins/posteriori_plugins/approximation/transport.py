@@ -4,14 +4,15 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.approximation.adaptation import learn
-from posteriori_plugins.modes.known import as_mode_finder, known_modes
-from posteriori_plugins.modes.multistart import MultiStart
+from posteriori_plugins.approximation.adaptation import Family, ProposalAdaptation
+from posteriori_plugins.approximation.initial import Hierarchy, as_hierarchy
+from posteriori_plugins.approximation.nested_laplace import NestedLaplace
+from posteriori_plugins.approximation.staged import StagedApproximator
 
 
 @attrs.frozen(kw_only=True)
-class Transport:
-    """ConditionalAffine Laplace's approximation at each mode to the posterior, by a fitted triangular map.
+class Transport(StagedApproximator):
+    """Bend Laplace's approximation at each mode to the posterior, by a fitted triangular map.
 
     Each coordinate is shifted and scaled by functions of those before it, and given its own skew
     and tails. That serves skewed, curved, heavy-tailed and narrowing posteriors. One draw in nine
@@ -21,6 +22,8 @@ class Transport:
     ----------
     modes
         The ModeFinder, or its name, for when no earlier stage has found them.
+    hierarchy
+        Gives the map to start from in a funnel, by its `transform`. None starts from a normal.
 
     References
     ----------
@@ -28,19 +31,14 @@ class Transport:
     Jones and Pewsey (2009), Biometrika 96(4), 761-780.
     """
 
-    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
-
-    def approximate(self, target: po.Target, *, rng: np.random.Generator) -> po.Approximation:
-        return self._fit(target, po.State(), rng)
-
-    def run(
-        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
-    ) -> po.State:
-        return state.with_approximation(self._fit(target, state, rng))
+    hierarchy: Hierarchy | None = attrs.field(default=NestedLaplace(), converter=as_hierarchy)
 
     def _fit(
-        self, target: po.Target, state: po.State, rng: np.random.Generator
+        self,
+        target: po.Target,
+        modes: po.Modes,
+        earlier: po.Distribution | None,
+        rng: np.random.Generator,
     ) -> po.Approximation:
-        return learn(
-            target, known_modes(self.modes, target, state, rng), rng, warps=True, splits=False
-        )
+        family = Family(transport=True, split=False, hierarchy=self.hierarchy)
+        return ProposalAdaptation(target, modes, earlier, family, rng).approximation()

@@ -13,31 +13,61 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori_plugins.distributions import triangular
+from posteriori_plugins.distributions.features import (
+    LEADING,
+    LINEAR,
+    LOG_RADIUS,
+    SATURATING,
+    SQUARE,
+    UNIT,
+    Factors,
+    all_features,
+)
 from posteriori_plugins.distributions.triangular import (
     BEND,
+    LEFT,
     LOG_SCALE,
+    RIGHT,
     ROLES,
     SHIFT,
     SKEW,
-    Factors,
-    Pulled,
+    Pullback,
     TriangularMap,
-    pull,
+    bounded_log_powers,
+    pull_back,
 )
 
-MOST_TERMS = 720
-POINTS_PER_TERM = 3.5
-# A term joins when it would remove this many times the loss that a useless one would.
-SIGNIFICANT = 5.0
+# The effective points that each term needs, each needs after the first FEW_TERMS, and a cap.
+POINTS_PER_TERM, POINTS_PER_LATER_TERM, FEW_TERMS, MOST_TERMS = 3.5, 11, 100, 720
+# A term joins when it would remove this many times the loss that a useless one would, and at
+# least this share of the goal.
+SIGNIFICANT, LEAST_GAIN = 5.0, 0.02
+# Features of one role are alike, so only the best few of each compete at once.
+CANDIDATES = 3
+# Beyond this log of p over q, a point pulls the map towards itself less than in proportion.
 OUTLIER = 8.0
-TURNING = 5
-# The log of the factor by which a fit in few dimensions may move its mass away from the points.
-MOST_ESCAPED = 3.0
+# Below this log of p over q, a point's weight in a step falls no further.
+LOWEST_GAP = -4
+# Only this many leading coordinates rotate, since each costs a pass over the points.
+ROTATING = 5
+# The log of the factor by which a fit may move its mass away from the points, and for each dim.
+MOST_ESCAPED, ESCAPED_PER_DIM = 3.0, 0.3
+# Levenberg and Marquardt's schedule.
+FIRST_DAMPING, LEAST_DAMPING, RELAX, STIFFEN, ATTEMPTS = 1e-3, 1e-5, 6, 8, 5
+# The ridge penalty on a coordinate's place and scale, relative to that on other terms.
+CONSTANT_RIDGE = 0.01
+# A step is slow if it keeps this share of the loss. A poor fit may be creeping towards a
+# breakthrough, but one within NEAR_GOAL times its goal has little to gain.
+SLOW_WHEN_POOR, SLOW_WHEN_GOOD, NEAR_GOAL = 0.92, 0.75, 8
+# When the terms fill this share of their room, up to this share of them may be dropped.
+CROWDED, MOST_PRUNED = 0.9, 0.2
+
+type Terms = tuple[po.Array, ...]
+"""Indices of coefficients: their roles, coordinates and features."""
 
 
 class WeightedPoints(NamedTuple):
-    """Free points, the target's log density there, and weights `p / g` capped to sum to one."""
+    """Free points, the target's log density there, and truncated weights that sum to one."""
 
     points: po.Array
     values: po.Array
@@ -53,80 +83,75 @@ class WeightedPoints(NamedTuple):
         total = fitted.sum()
         gaps = self.values + self.log_volumes - logs + np.log(total)
         gaps = np.where(self.weights > 0, np.minimum(gaps, 1e6), -np.inf)
-        # A far outlier should pull the map towards itself, but less than in proportion.
-        pains = np.clip(gaps, -700, OUTLIER) + OUTLIER * np.log(np.maximum(gaps / OUTLIER, 1))
-        return fitted / total, gaps, float(self.weights @ pains)
+        losses = np.clip(gaps, -700, OUTLIER) + OUTLIER * np.log(np.maximum(gaps / OUTLIER, 1))
+        return fitted / total, gaps, float(self.weights @ losses)
 
 
 @functools.cache
-def _welcome(dim: int) -> po.Array:
+def _preferences(dim: int) -> po.Array:
     """How welcome each feature is, if at all, in each coordinate's shift, scale and bend."""
-    features = triangular.all_features(dim)
-    needs = np.array([first[0] for first, _ in features])
-    kinds = np.array([first[1] for first, _ in features])
-    plain = np.array([second == triangular.UNIT for _, second in features])
-    earlier = needs < np.arange(dim)[:, None]
-    driven = needs < triangular.DRIVERS
-    straight = plain & (kinds == triangular.LINEAR)
+    features, coordinates = all_features(dim), np.arange(dim)[:, None]
+    needs, kinds = np.array([first for first, _ in features]).T
+    alone = np.array([second == UNIT for _, second in features])
+    earlier, leading, straight = needs < coordinates, needs < LEADING, alone & (kinds == LINEAR)
     shifts = earlier & straight
-    bends = earlier & (kinds != triangular.ENERGY) & (driven | (kinds != triangular.SATURATING))
-    scales = (
-        earlier & (kinds != triangular.SQUARE) & (driven | (plain & (kinds != triangular.LINEAR)))
-    )
-    scales &= (kinds != triangular.ENERGY) | (needs == np.arange(dim)[:, None] - 1)
+    bends = earlier & (kinds != LOG_RADIUS) & (leading | (kinds != SATURATING))
+    scales = earlier & (kinds != SQUARE) & (leading | (alone & (kinds != LINEAR)))
+    scales &= (kinds != LOG_RADIUS) | (needs == coordinates - 1)
     # Among terms that fit alike, the straight ones extrapolate best.
-    return np.stack([2.0 * shifts, scales * (1.0 + straight), bends]).astype("f4")
+    favour = np.where(straight, 2, 1)
+    return np.stack([favour * shifts, favour * scales, bends]).astype(np.float32)
 
 
-def _scores(pulled: Pulled, coefficients: po.Array) -> po.Array:
+def _scores(pulled: Pullback, coefficients: po.Array) -> po.Array:
     """The derivatives of the map's log density by each role of each coordinate."""
     z, _, scaled, r, inverse_scale, t, power, cosh, hypot_squared = pulled
     scores = np.empty((ROLES, *z.shape), dtype=np.float32)
     by_t = z * (cosh - power * power / cosh)
     by_r = by_t / np.sqrt(hypot_squared) + r / hypot_squared
-    scores[SHIFT], scores[LOG_SCALE], scores[SKEW] = by_r * inverse_scale, by_r * scaled - 1, by_t
-    scores[BEND] = by_r
     by_power = z * z - t * by_t
-    scores[SKEW + 1] = by_power * (t > 0)
-    scores[SKEW + 2] = by_power - scores[SKEW + 1]
-    scores[SKEW + 1 :] *= triangular.squashed(coefficients[SKEW + 1 :, :, :1])[1]
+    scores[SHIFT], scores[LOG_SCALE] = by_r * inverse_scale, by_r * scaled - 1
+    scores[BEND], scores[SKEW] = by_r, by_t
+    scores[RIGHT] = by_power * (t > 0)
+    scores[LEFT] = by_power - scores[RIGHT]
+    scores[RIGHT:] *= bounded_log_powers(coefficients[RIGHT:, :, :1])[1]
     return np.clip(scores, -1e6, 1e6, out=scores)
 
 
-class _State(NamedTuple):
-    """Coefficients and coordinates, and how well they fit."""
+class _Iterate(NamedTuple):
+    """Coefficients and coordinates, and what `WeightedPoints.compare` says of them."""
 
     coefficients: po.Array
-    turn: po.Array
-    """The matrix that has been applied to the coordinates of the first frame."""
+    mixing: po.Array
+    """The matrix that has been applied to the first whitened coordinates."""
     products: po.Array
-    pulled: Pulled
+    pulled: Pullback
     fitted: po.Array
-    """The weights that the map implies, which sum to one."""
     gaps: po.Array
-    """The log of p over q."""
     loss: float
-
-
-def _log_density(pulled: Pulled) -> po.Array:
-    return np.asarray(pulled.log_slopes - np.einsum("in,in->n", pulled.z, pulled.z) / 2)
 
 
 def _used(coefficients: po.Array) -> po.Array:
     """Which features have a term. The constant always counts."""
-    return np.asarray(coefficients.any((0, 1)) | (np.arange(coefficients.shape[2]) == 0))
+    used = coefficients.any((0, 1))
+    used[0] = True
+    return np.asarray(used)
 
 
 class _Fit:
-    """Levenberg-Marquardt steps on a sparse set of terms, which changes as they go."""
+    """Levenberg-Marquardt steps on a sparse set of terms, which grows by forward selection."""
 
-    def __init__(self, start: TriangularMap, evidence: WeightedPoints) -> None:
-        dim = len(start.frame.mean)
-        self.evidence, self.features = evidence, triangular.all_features(dim)
-        self.u = np.ascontiguousarray(start.frame.whiten(evidence.points).T)
-        self.effective = 1 / (evidence.weights @ evidence.weights)
+    def __init__(self, start: TriangularMap, sample: WeightedPoints) -> None:
+        dim = start.dim
+        self.sample, self.features, self.rotates = (
+            sample,
+            all_features(dim),
+            start.rotates and dim > 1,
+        )
+        self.u = np.ascontiguousarray(start.gaussian.whiten(sample.points).T)
+        self.ess = ess = 1 / (sample.weights @ sample.weights)
         self.room = int(
-            min(MOST_TERMS, 100 + self.effective / 11, self.effective / POINTS_PER_TERM)
+            min(ess / POINTS_PER_TERM, FEW_TERMS + ess / POINTS_PER_LATER_TERM, MOST_TERMS)
         )
         coefficients = np.zeros((ROLES, dim, len(self.features)))
         if start.features:
@@ -135,32 +160,30 @@ class _Fit:
         self.active = coefficients != 0
         self.active[:BEND, :, 0] = True
         # A leading coordinate may turn towards any later one.
-        self.turning = np.nonzero(np.triu(np.ones((dim, dim)), 1)[: TURNING * start.turns])
-        self.state = self._judged(
-            coefficients, np.eye(dim), Factors(self.u).products(self.features)
-        )
-        self._steps = 0
+        self.pairs = np.triu_indices(min(ROTATING, dim), 1, dim) if self.rotates else ()
+        products = Factors(self.u).products(self.features)
+        self.state = self._judged(coefficients, np.eye(dim), products)
         self._take_products()
-        self._damping, self._least_cover = 1e-3, self._cover(self.state) - MOST_ESCAPED - 0.3 * dim
+        self._steps, self._damping = 0, FIRST_DAMPING
+        self._least_cover = self._cover(self.state) - MOST_ESCAPED - ESCAPED_PER_DIM * dim
 
     def _take_products(self) -> None:
         """Single precision is enough to choose a step, since the loss then checks it."""
         self._single = self.state.products.astype(np.float32)
         self._squares = np.square(self._single)
 
-    def _judged(self, coefficients: po.Array, turn: po.Array, products: po.Array) -> _State:
-        pulled = pull(turn @ self.u if self.turning[0].size else self.u, products, coefficients)
-        return _State(
-            coefficients, turn, products, pulled, *self.evidence.compare(_log_density(pulled))
-        )
+    def _judged(self, coefficients: po.Array, mixing: po.Array, products: po.Array) -> _Iterate:
+        pulled = pull_back(mixing @ self.u if self.rotates else self.u, products, coefficients)
+        verdict = self.sample.compare(pulled.log_density())
+        return _Iterate(coefficients, mixing, products, pulled, *verdict)
 
-    def _cover(self, state: _State) -> float:
+    def _cover(self, state: _Iterate) -> float:
         """The log of the map's mass among the points, which the loss leaves free."""
         heaviest = state.fitted.argmax()
-        logs = _log_density(state.pulled)[heaviest] + self.evidence.log_volumes[heaviest]
+        logs = state.pulled.log_density()[heaviest] + self.sample.log_volumes[heaviest]
         return float(logs - np.log(state.fitted[heaviest]))
 
-    def _recruit(self, scores: po.Array, excess: po.Array, weights: po.Array, least: float) -> None:
+    def _select(self, scores: po.Array, excess: po.Array, weights: po.Array, least: float) -> None:
         """Activate the terms that best explain what is left."""
         gains = np.zeros(self.active.shape, dtype=np.float32)
         pushes, sizes = scores * excess, np.square(scores) * weights
@@ -168,86 +191,85 @@ class _Fit:
         n, shape = len(excess), gains[:SKEW].shape
         gains[:SKEW] = np.square(pushes[:SKEW].reshape(-1, n) @ self._single.T).reshape(shape)
         gains[:SKEW] /= (sizes[:SKEW].reshape(-1, n) @ self._squares.T + 1e-20).reshape(shape)
-        gains[:SKEW] *= _welcome(len(self.u))
+        gains[:SKEW] *= _preferences(len(self.u))
         gains[self.active | ~np.isfinite(gains)] = 0
-        # Features of one role are alike, so only the best few of each compete at once.
-        gains *= gains >= np.sort(gains, axis=-1)[..., -min(3, gains.shape[-1]), None]
-        count = min((gains > least).sum(), (self.room - self.active.sum() + 1) // 2)
-        if count > 0:
-            hopeful = np.flatnonzero(gains > least)
+        cutoffs = np.sort(gains, axis=-1)[..., -min(CANDIDATES, gains.shape[-1]), None]
+        hopeful = np.flatnonzero((gains >= cutoffs) & (gains > least))
+        if (count := min(len(hopeful), (self.room - self.active.sum() + 1) // 2)) > 0:
             self.active.flat[hopeful[np.argsort(gains.ravel()[hopeful])[-count:]]] = True
 
-    def _turn_scores(self) -> po.Array:
-        """The derivatives of the map's log density by each turn, by differences."""
-        u, base = self.state.turn @ self.u, _log_density(self.state.pulled)
-        used = _used(self.state.coefficients)
+    def _rotation_scores(self) -> po.Array:
+        """The derivatives of the map's log density by the mixing of each pair, by differences."""
+        u, base = self.state.mixing @ self.u, self.state.pulled.log_density()
+        used, (turned, towards) = _used(self.state.coefficients), self.pairs
         features = tuple(itertools.compress(self.features, used))
-        slopes = []
-        for k in range(self.turning[0].max() + 1):
+        coefficients, gradient = self.state.coefficients[..., used], []
+        for k in range(turned.max() + 1):
             moved = u.copy()
             moved[k] += 1e-6
-            pulled = pull(
-                moved, Factors(moved).products(features), self.state.coefficients[..., used]
-            )
-            slopes.append(np.clip((_log_density(pulled) - base) * 1e6, -1e6, 1e6))
-        return np.asarray(np.array(slopes)[self.turning[0]] * u[self.turning[1]], dtype=np.float32)
+            pulled = pull_back(moved, Factors(moved).products(features), coefficients)
+            gradient.append(np.clip((pulled.log_density() - base) * 1e6, -1e6, 1e6))
+        return np.asarray(np.array(gradient)[turned] * u[towards], dtype=np.float32)
 
-    def _moved(self, terms: tuple[po.Array, ...], step: po.Array) -> _State:
-        coefficients, turn, products = (
-            self.state.coefficients.copy(),
-            self.state.turn,
-            self.state.products,
-        )
-        coefficients[terms] += step[: len(terms[0])]
-        if self.turning[0].size:
-            shear = np.eye(len(turn))
-            shear[self.turning] = step[len(terms[0]) :]
-            turn = shear @ turn
-            products = Factors(turn @ self.u).products(self.features)
-        return self._judged(coefficients, turn, products)
+    def _moved(self, terms: Terms, step: po.Array) -> _Iterate:
+        coefficients, count = self.state.coefficients.copy(), len(terms[0])
+        coefficients[terms] += step[:count]
+        if not self.rotates:
+            return self._judged(coefficients, self.state.mixing, self.state.products)
+        shear = np.eye(len(self.u))
+        shear[self.pairs] = step[count:]
+        mixing = shear @ self.state.mixing
+        return self._judged(coefficients, mixing, Factors(mixing @ self.u).products(self.features))
+
+    def _residuals(self) -> tuple[po.Array, po.Array]:
+        """Each point's excess weight, and its weight in the Gauss-Newton matrix."""
+        fitted, gaps = self.state.fitted, self.state.gaps
+        excess = (self.sample.weights - fitted) / np.maximum(gaps / OUTLIER, 1)
+        # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
+        weights = np.where(np.abs(gaps) > 1e-6, excess / np.maximum(gaps, LOWEST_GAP), fitted)
+        return excess.astype(np.float32), np.abs(weights).astype(np.float32)
+
+    def _normal_equations(
+        self, terms: Terms, scores: po.Array, excess: po.Array, weights: po.Array
+    ) -> tuple[po.Array, po.Array]:
+        roles, rows, columns = terms
+        jacobian = scores[roles, rows]
+        jacobian *= self._single[columns]
+        if self.rotates:
+            jacobian = np.concatenate([jacobian, self._rotation_scores()])
+        jacobian -= (jacobian @ (weights / weights.sum()))[:, None]
+        gradient = (jacobian @ excess).astype(float)
+        jacobian *= np.sqrt(weights)
+        return (jacobian @ jacobian.T).astype(float), gradient
 
     def step(self, least_gain: float) -> bool:
         """Take one step, if any lowers the loss."""
         state, self._steps = self.state, self._steps + 1
-        # The logarithmic mean of p and q makes a step exact whichever of them is the larger.
-        excess = (self.evidence.weights - state.fitted) / np.maximum(state.gaps / OUTLIER, 1)
-        weights = np.where(
-            np.abs(state.gaps) > 1e-6, excess / np.maximum(state.gaps, -4), state.fitted
-        )
-        excess, weights = excess.astype(np.float32), np.abs(weights).astype(np.float32)
-        scores, noise = (
-            _scores(state.pulled, state.coefficients),
-            2 * max(state.loss, 0) / self.effective,
-        )
-        self._recruit(scores, excess, weights, max(SIGNIFICANT * noise, least_gain))
-        roles, rows, columns = terms = np.nonzero(self.active)
-        jacobian = scores[roles, rows]
-        jacobian *= self._single[columns]
-        if self.turning[0].size:
-            jacobian = np.concatenate([jacobian, self._turn_scores()])
-        jacobian -= (jacobian @ (weights / weights.sum()))[:, None]
-        gradient = (jacobian @ excess).astype(float)
-        jacobian *= np.sqrt(weights)
-        gram = (jacobian @ jacobian.T).astype(float)
-        # A weak pull towards zero, as strong as the excess_variance, keeps unsupported terms small.
+        scores, (excess, weights) = _scores(state.pulled, state.coefficients), self._residuals()
+        noise = 2 * max(state.loss, 0) / self.ess
+        self._select(scores, excess, weights, max(SIGNIFICANT * noise, least_gain))
+        roles, _, columns = terms = np.nonzero(self.active)
+        gram, gradient = self._normal_equations(terms, scores, excess, weights)
+        # A weak pull towards zero, as strong as the noise, keeps unsupported terms small.
         optional, current = np.zeros(len(gram), dtype=bool), np.zeros(len(gram))
         optional[: len(roles)] = (columns > 0) | (roles >= SKEW)
         current[: len(roles)] = state.coefficients[terms]
-        ridge = (2 * noise + 1e-6) * np.where(optional, 1, 0.01)
+        ridge = (2 * noise + 1e-6) * np.where(optional, 1, CONSTANT_RIDGE)
         gradient -= ridge * current
-        for attempt in range(5):
+        prunes = self._steps % 2 and len(roles) > CROWDED * self.room > FEW_TERMS
+        for _ in range(ATTEMPTS):
             damped = gram + np.diag(ridge + self._damping * gram.diagonal())
             step, dropped = np.linalg.solve(damped, gradient), np.empty(0, dtype=int)
-            if attempt == 0 and len(roles) > 0.9 * self.room > 100 and self._steps % 2:
+            if prunes:
                 step, dropped = _pruned(damped, current, step, optional, noise * SIGNIFICANT / 2)
-            trial = self._moved(terms, step)
+            trial, prunes = self._moved(terms, step), False
             if trial.loss < state.loss and self._cover(trial) > self._least_cover:
                 self.active[tuple(part[dropped] for part in terms)] = False
-                self.state, self._damping = trial, max(self._damping / 6, 1e-5)
-                if self.turning[0].size:
+                self.state, self._damping = trial, max(self._damping / RELAX, LEAST_DAMPING)
+                if self.rotates:
                     self._take_products()
                 return True
-            self._damping = 8 * max(self._damping, 1e-3)
+            self._damping = STIFFEN * max(self._damping, FIRST_DAMPING)
         return False
 
 
@@ -257,56 +279,34 @@ def _pruned(
     """The best step that also takes the most useless terms to zero, and which they are."""
     inverse, aim = np.linalg.inv(gram), current + step
     worth = np.where(optional, aim**2 / inverse.diagonal(), np.inf)
-    dropped = np.argsort(worth)[: min((worth < least).sum(), len(worth) // 5)]
-    step = step - inverse[:, dropped] @ np.linalg.solve(
-        inverse[np.ix_(dropped, dropped)], aim[dropped]
-    )
+    dropped = np.argsort(worth)[: min((worth < least).sum(), int(MOST_PRUNED * len(worth)))]
+    multipliers = np.linalg.solve(inverse[np.ix_(dropped, dropped)], aim[dropped])
+    step = step - inverse[:, dropped] @ multipliers
     step[dropped] = -current[dropped]
     return step, dropped
 
 
-def parabolic(frame: po.Gaussian, evidence: WeightedPoints) -> TriangularMap:
-    """A start for a fit, with any strong curvature already taken out by least squares.
-
-    From a straight start the loss is nearly flat in the shape of a thin, curved ridge.
-    """
-    u, weights = np.ascontiguousarray(frame.whiten(evidence.points).T), evidence.weights
-    leading = range(min(TURNING, len(u) - 1))
-    factors = [triangular.UNIT, *itertools.product(leading, (triangular.LINEAR, triangular.SQUARE))]
-    features = tuple((factor, triangular.UNIT) for factor in factors)
-    products = Factors(u).products(features)
-    gram, moments = products * weights @ products.T, products * weights @ u.T
-    coefficients = np.zeros((ROLES, len(u), len(features)))
-    for j in range(1, len(u)):
-        k = 1 + 2 * min(j, len(leading))
-        slopes = np.linalg.solve(gram[:k, :k] + 1e-9 * np.eye(k), moments[:k, j])
-        total, left = weights @ np.square(u[j]), weights @ np.square(u[j] - slopes @ products[:k])
-        if 0 < left < 0.6 * total:
-            coefficients[BEND, j, :k] = slopes / np.sqrt(left)
-            coefficients[LOG_SCALE, j, 0] = np.log(left) / 2
-    return TriangularMap(frame, features, coefficients)
-
-
-def fit_warp(
-    start: TriangularMap, evidence: WeightedPoints, iterations: int, goal: float
-) -> TriangularMap:
+def fit_map(start: TriangularMap, sample: WeightedPoints, steps: int, goal: float) -> TriangularMap:
     """Improve a map until its divergence from the target is below `goal`, or stops falling."""
     if start.nested:
-        local, log_slopes = start.nested.inverse(evidence.points)
-        values, log_volumes = evidence.values - log_slopes, evidence.log_volumes + log_slopes
-        evidence = WeightedPoints(local, values, evidence.weights, log_volumes)
-    fit, slow = _Fit(start, evidence), 0
-    for _ in range(iterations):
+        inner, log_det = start.nested.inverse(sample.points)
+        values, log_volumes = sample.values - log_det, sample.log_volumes + log_det
+        sample = WeightedPoints(inner, values, sample.weights, log_volumes)
+    fit, was_slow = _Fit(start, sample), False
+    for _ in range(steps):
         before = fit.state.loss
-        if not fit.step(least_gain=goal / 50):
+        if not fit.step(LEAST_GAIN * goal):
             break
-        # A poor fit may be creeping towards a breakthrough, but a good one has little to gain.
-        slow = slow + 1 if fit.state.loss > (0.75 if before < 8 * goal else 0.92) * before else 0
-        if fit.state.loss < goal or slow == 2:
+        slow_share = SLOW_WHEN_GOOD if before < NEAR_GOAL * goal else SLOW_WHEN_POOR
+        is_slow = fit.state.loss > slow_share * before
+        if fit.state.loss < goal or (is_slow and was_slow):
             break
+        was_slow = is_slow
     used = _used(fit.state.coefficients)
-    frame = po.Gaussian(start.frame.mean, start.frame.root @ np.linalg.inv(fit.state.turn))
-    features = tuple(itertools.compress(fit.features, used))
+    root = start.gaussian.root @ np.linalg.inv(fit.state.mixing)
     return attrs.evolve(
-        start, frame=frame, features=features, coefficients=fit.state.coefficients[..., used]
+        start,
+        gaussian=po.Gaussian(start.gaussian.mean, root),
+        features=tuple(itertools.compress(fit.features, used)),
+        coefficients=fit.state.coefficients[..., used],
     )

@@ -8,13 +8,15 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import StagedIntegrator, growth_factor, resample
+from posteriori_plugins.approximation.adaptation import USUAL_TOL
 from posteriori_plugins.approximation.given import distribution_of, is_fitted
 from posteriori_plugins.approximation.rqmc import (
+    FEWEST_REPLICATES,
     MOST_NUMBERS,
+    CubeSource,
     Replicates,
-    blend_source,
+    affordable_source,
     block_for,
-    cube_source,
 )
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.distributions.defensive import DefensiveMixture
@@ -23,8 +25,16 @@ from posteriori_plugins.modes.known import as_mode_finder
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import probe_from
 
-STEPS = 4096
-PROBES = 128
+# Of so many steps from the draws, so many that leave the proposal's support are evaluated, on at
+# most this share of the budget.
+STEPS, PROBES, PROBING_SHARE = 4096, 128, 1 / 8
+# The mass outside that support is harmless below this share of `tol`, or of the usual one.
+HARMLESS_SHARE = 0.25
+# No work makes a doubtful model converge, so it gets only what its quantiles need.
+EVALUATIONS_IF_IN_DOUBT = 20_000
+SMALLEST_BLOCK = 8
+# Random points start with as many as this many replicates of Sobol points.
+FIRST_RANDOM_BLOCKS = 16
 
 
 @attrs.frozen(kw_only=True)
@@ -61,33 +71,37 @@ class Importance(StagedIntegrator):
     def run(
         self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.State:
-        return state.with_posterior(self._integrate(target, state, rng, stop), stop)
-
-    def _integrate(
-        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
-    ) -> po.Posterior:
         wanted = self.proposal if self.proposal is not None else state.proposal
         wanted = Transport(modes=self.modes) if wanted is None else wanted
         distribution, doubts = distribution_of(wanted, target, state, rng)
         if (self.proposal is None or is_fitted(wanted)) and isinstance(distribution, po.Gaussian):
             doubts = doubts or probe_from(target, distribution)
-            distribution = DefensiveMixture((TriangularMap(distribution),), np.ones(1))
-        # A fitted blend has density everywhere. Any other is probed, so some budget is kept.
-        probed = not isinstance(distribution, DefensiveMixture | po.Gaussian)
-        run = stop.within(stop.remaining - probed * min(2 * PROBES, stop.remaining // 8))
-        stop.announce("importance")
+            distribution = DefensiveMixture((TriangularMap(distribution),))
+        # These have density everywhere. Any other is probed, so some budget is kept.
+        needs_probing = not isinstance(distribution, DefensiveMixture | po.Gaussian)
+        allowed = stop.remaining
+        if needs_probing:
+            allowed -= min(2 * PROBES, int(PROBING_SHARE * allowed))
         if any(doubt.fault == "model" for doubt in doubts):
-            run = run.within(20_000)
-        block = min(block_for(stop.tol), 2 ** int(math.log2(max(run.remaining / 8, 8))))
-        if self.points == "sobol" and isinstance(distribution, DefensiveMixture):
-            posterior = Replicates(target, blend_source(distribution, block), rng).finish(run)
-        elif self.points == "sobol" and getattr(distribution, "from_unit_cube", None):
-            posterior = Replicates(target, cube_source(distribution, block), rng).finish(run)
-        else:
-            posterior = _at_random(target, distribution, rng, run)
-        if probed:
+            allowed = min(allowed, EVALUATIONS_IF_IN_DOUBT)
+        stop.announce("importance")
+        posterior = self._weigh(target, distribution, rng, stop.within(allowed))
+        if needs_probing:
             doubts += _uncovered(target, distribution, posterior, rng, stop)
-        return posterior.annotated(diagnostics=doubts)
+        return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
+
+    def _weigh(
+        self, target: po.Target, proposal: po.Distribution, rng: np.random.Generator, stop: po.Stop
+    ) -> po.Posterior:
+        block = block_for(stop.tol)
+        if self.points == "sobol" and isinstance(proposal, DefensiveMixture):
+            source = affordable_source(proposal, block, stop.remaining)
+            return Replicates(target, source, rng).finish(stop)
+        if self.points == "sobol" and getattr(proposal, "from_unit_cube", None):
+            while block > SMALLEST_BLOCK and FEWEST_REPLICATES * block > stop.remaining:
+                block //= 2
+            return Replicates(target, CubeSource(proposal, block), rng).finish(stop)
+        return _at_random(target, proposal, rng, stop)
 
 
 def _uncovered(
@@ -110,7 +124,7 @@ def _uncovered(
     here, there = np.split(target.log_density(np.concatenate([before[tried], after[tried]])), 2)
     # The share of Metropolis steps that would leave is about the share of the mass outside.
     leaving = np.exp(np.minimum(there - here, 0))
-    if leaving.mean() * len(outside) / STEPS * dim < min(stop.tol, 0.01) / 4:
+    if leaving.mean() * len(outside) / STEPS * dim < HARMLESS_SHARE * min(stop.tol, USUAL_TOL):
         return []
     return [
         po.Diagnostic(
@@ -126,18 +140,19 @@ def _at_random(
     target: po.Target, proposal: po.Distribution, rng: np.random.Generator, stop: po.Stop
 ) -> po.Posterior:
     points, log_weights = np.empty((0, target.space.dim)), np.empty(0)
-    size, doubted = max(2, min(stop.remaining, 16 * block_for(stop.tol))), 0
+    size, patience = max(2, min(stop.remaining, FIRST_RANDOM_BLOCKS * block_for(stop.tol))), 2
     while True:
         fresh = proposal.sample(size, rng)
         points = np.concatenate([points, fresh])
-        log_weights = np.append(
-            log_weights, target.log_density(fresh) - proposal.log_density(fresh)
-        )
+        ratios = target.log_density(fresh) - proposal.log_density(fresh)
+        log_weights = np.append(log_weights, ratios)
         posterior = po.Posterior.from_samples(target, points, log_weights)
-        shortfall = stop.shortfall(posterior)
-        if shortfall <= 1 and (not stop.doubts(posterior) or (doubted := doubted + 1) > 2):
+        if (shortfall := stop.shortfall(posterior)) > 1:
+            growth = growth_factor(shortfall, 3) - 1
+        elif patience and stop.doubts(posterior):
+            growth, patience = 1, patience - 1
+        else:
             return posterior
-        growth = growth_factor(shortfall, 3) - 1 if shortfall > 1 else 1
         room = min(stop.remaining, MOST_NUMBERS // target.space.dim - len(points))
         if (size := min(math.ceil(growth * len(points)), room)) < 1:
             return posterior

@@ -10,7 +10,7 @@ from scipy import special
 
 import posteriori as po
 from posteriori.toolkit import StagedIntegrator, StudentT, log_sum_exp
-from posteriori_plugins.approximation.rqmc import BITS, sobol
+from posteriori_plugins.distributions.sobol import BITS, sobol
 from posteriori_plugins.distributions.transforms import squared_norms
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 import posteriori as po
+from posteriori.methods import AdaptiveImportance, Auto, MultiStart
 
 
 def normal(x, mean, sd):
@@ -121,16 +122,12 @@ def test_both_labellings_of_a_mixture_are_found():
     assert_near(post.probability(lambda mu: mu[0] < mu[1]), 0.5)
 
 
-def test_tempering_takes_over_when_no_proposal_fits(monkeypatch):
-    monkeypatch.setattr(
-        "posteriori_plugins.approximation.adaptation.ProposalAdaptation.improve",
-        lambda self, excess_variance: None,
-    )
-
+def test_tempering_takes_over_when_no_proposal_fits():
     def log_density(x):
         return normal(x[:, 1], x[:, 0] ** 2, 0.3) + normal(x[:, [0, 2]], 0, 1).sum(1)
 
-    post = fit(log_density, po.real(3), tol=0.03, rng=0)
+    stages = (MultiStart(), AdaptiveImportance(transport=False, split=False), Auto().stages[-1])
+    post = fit(log_density, po.real(3), method=Auto(stages=stages), tol=0.03, rng=0)
     assert post.details["route"][-1] == "tempering"
     assert_near(post.mean("x"), [0, 1, 0])
 
