@@ -39,7 +39,7 @@ class TrainingSet(NamedTuple):
         wanted = POINTS_PER_DIM * batches[-1].points.shape[1] * max(len(batches), RECENT) / RECENT
         room = int(np.clip(wanted, *POINTS_RANGE))
         least = max(batch.log_evidence for batch in batches) - LOST_EVIDENCE
-        sound = [batch for batch in batches if batch.log_evidence > least]
+        sound = [batch for batch in batches if batch.efficiency and batch.log_evidence >= least]
         parts, size = [], 0
         for batch in reversed(sound[-RECENT:]):
             if size < room:

@@ -160,7 +160,9 @@ class _Fit:
         self.active = coefficients != 0
         self.active[:BEND, :, 0] = True
         # A leading coordinate may turn towards any later one.
-        self.pairs = np.triu_indices(min(ROTATING, dim), 1, dim) if self.rotates else ()
+        self.pairs: tuple[po.Array, ...] = (
+            np.triu_indices(min(ROTATING, dim), 1, dim) if self.rotates else ()
+        )
         products = Factors(self.u).products(self.features)
         self.state = self._judged(coefficients, np.eye(dim), products)
         self._take_products()
