@@ -2,6 +2,7 @@
 
 from posteriori_plugins.approximation.laplace import Laplace
 from posteriori_plugins.approximation.mixture import Mixture
+from posteriori_plugins.approximation.nested_laplace import NestedLaplace
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.auto.pipeline import Auto
 from posteriori_plugins.auto.routing import When
@@ -11,6 +12,16 @@ from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
+from posteriori_plugins.mcmc.kernel_mixture import run_chains
+from posteriori_plugins.mcmc.kernels import (
+    HMC,
+    PCN,
+    IndependenceMH,
+    MarkovKernel,
+    RandomWalk,
+    Tuning,
+)
+from posteriori_plugins.mcmc.particles import GeometricPath, Particles
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.optimization.bfgs import BFGS
@@ -21,21 +32,31 @@ from posteriori_plugins.smc.tempering import Tempering
 
 __all__ = [
     "BFGS",
+    "HMC",
+    "PCN",
     "AdaptiveImportance",
     "Auto",
     "Exact",
     "GaussHermite",
+    "GeometricPath",
     "Grid",
     "Importance",
+    "IndependenceMH",
     "InverseCDF",
     "Laplace",
+    "MarkovKernel",
     "Mixture",
     "MonteCarlo",
     "MultiStart",
+    "NestedLaplace",
     "Newton",
+    "Particles",
     "ProprietyCheck",
+    "RandomWalk",
     "Rejection",
     "Tempering",
     "Transport",
+    "Tuning",
     "When",
+    "run_chains",
 ]

@@ -21,7 +21,7 @@ Finished = Callable[[int, Array], None]
 # would slow recurrences, which cost a millisecond a call however few the points.
 SHARED_CHUNK = 1024
 MOST_SHARED_CHUNKS = 16
-# The kind of an entry that only says that `UserDensity.hid_nan` became true, which a replay must know.
+# The kind of an entry that only says that `UserDensity.hid_nan` became true, for a replay.
 HID_NAN = "hid_nan"
 PAUSE_SECONDS = 0.02
 MOST_BETWEEN_PAUSES = 256

@@ -15,7 +15,7 @@ from posteriori_plugins.approximation.starting import covering_distribution
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.exact.draws import as_draws, average_until_met
 from posteriori_plugins.exact.envelope import MARGIN, Probes, guarded, probe
-from posteriori_plugins.mcmc.kernel_mixture import GeometricPath, Particles
+from posteriori_plugins.mcmc.particles import GeometricPath, Particles
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
 

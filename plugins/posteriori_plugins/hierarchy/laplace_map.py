@@ -8,7 +8,7 @@ from scipy import special
 lazy from scipy.interpolate import CubicSpline, PchipInterpolator
 
 import posteriori as po
-lazy from posteriori_plugins.hierarchy.conditional import ConditionalLaplace
+from posteriori_plugins.hierarchy.conditional import ConditionalLaplace
 
 # Rows of the table of normal scores: between two knots, and in each tail.
 TABLE_STEPS, TAIL_STEPS = 8, 24
