@@ -3,6 +3,7 @@
 from posteriori_plugins.approximation.laplace import Laplace
 from posteriori_plugins.approximation.laplace_mixture import LaplaceMixture
 from posteriori_plugins.approximation.mixture import Mixture
+from posteriori_plugins.approximation.nested_laplace import NestedLaplace
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.auto.pipeline import Auto
 from posteriori_plugins.auto.routing import When
@@ -12,6 +13,16 @@ from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
+from posteriori_plugins.mcmc.kernel_mixture import run_chains
+from posteriori_plugins.mcmc.kernels import (
+    HMC,
+    PCN,
+    IndependenceMH,
+    MarkovKernel,
+    RandomWalk,
+    Tuning,
+)
+from posteriori_plugins.mcmc.particles import GeometricPath, Particles
 from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
@@ -23,23 +34,33 @@ from posteriori_plugins.smc.tempering import Tempering
 
 __all__ = [
     "BFGS",
+    "HMC",
+    "PCN",
     "AdaptiveImportance",
     "Auto",
     "Exact",
     "GaussHermite",
+    "GeometricPath",
     "GlobalSearch",
     "Grid",
     "Importance",
+    "IndependenceMH",
     "InverseCDF",
     "Laplace",
     "LaplaceMixture",
+    "MarkovKernel",
     "Mixture",
     "MonteCarlo",
     "MultiStart",
+    "NestedLaplace",
     "Newton",
+    "Particles",
     "ProprietyCheck",
+    "RandomWalk",
     "Rejection",
     "Tempering",
     "Transport",
+    "Tuning",
     "When",
+    "run_chains",
 ]

@@ -217,7 +217,7 @@ class Registry:
     def _discover(self) -> None:
         entries = metadata.entry_points(group=PROJECT)
         origin_of = functools.cache(lambda dist: dist.name)  # Each call parses a whole README.
-        # This distribution comes first, so that installing a plugin never changes what a name means.
+        # This distribution comes first, so that a new plugin never changes what a name means.
         found = sorted(
             ((origin_of(entry.dist) or entry.module, entry) for entry in entries),
             key=lambda pair: (pair[0] != PROJECT, pair[0], pair[1].name),

@@ -20,7 +20,7 @@ from posteriori_plugins.modes.degeneracy import chief_labels, improper
 RIDGE_STEPS, NECK_STEPS = 5, 6
 # Along a ridge a coordinate's distance grows by this factor a step, and a log by the log of it.
 LEAP = 12.0
-# Searches may have ended on a ridge if they are within this of the highest and so many widths apart.
+# Climbs may have ended on a ridge if they are within this of the highest and so many widths apart.
 LEVEL, APART = 0.5, 3.0
 # A ridge has ended when its height has fallen by this much.
 RIDGE_FALL = 2.0

@@ -11,7 +11,7 @@ from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.profiles import check_neck, check_ridge
 from posteriori_plugins.modes.rays import check_tails
 
-# The checks take up to about this many evaluations for each dimension, and are skipped without them.
+# The checks take about this many evaluations for each dimension, and are skipped without them.
 COST_PER_DIM = 20
 
 
