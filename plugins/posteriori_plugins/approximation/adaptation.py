@@ -73,7 +73,7 @@ class ProposalAdaptation:
         self.proposal = initial_proposal(target, modes, earlier, family.hierarchy, rng)
         self.batches: list[PilotBatch] = []
         self.is_cramped = False
-        """Whether the budget made the latest pilot smaller than it would have been."""
+        """Whether the budget made the latest run smaller than it would have been."""
         self._rough = not all(mode.is_quadratic for mode in modes)
         self._block: float = max(
             FIRST_BLOCK, BLOCK_PER_DIM * target.space.dim, BLOCK_PER_MAP * len(self.proposal.maps)
@@ -97,11 +97,17 @@ class ProposalAdaptation:
         smallest = PILOT_REPLICATES * (NORMAL_PER_COPY + COPIES) * len(self.proposal.maps)
         return remaining(self.target) >= smallest
 
+    def begin_run(self, block: int, budget: float) -> Replicates:
+        """A run of the current proposal with no points yet, which is kept as `run`."""
+        source = affordable_source(self.proposal, block, budget)
+        self.run = Replicates(self.target, source, self.rng)
+        self.is_cramped = source.block < block
+        return self.run
+
     def pilot(self, budget: float) -> Replicates:
         """Begin a run of the current proposal, which `budget` would be enough to finish."""
         block = 2 ** round(math.log2(min(self._block, LARGEST_BLOCK)))
-        source = affordable_source(self.proposal, block, budget)
-        run, self.is_cramped = Replicates(self.target, source, self.rng), source.block < block
+        run = self.begin_run(block, budget)
         run.add(PILOT_REPLICATES)
         self.batches.append(PilotBatch.of(self.proposal, run))
         self._block *= next(by for below, by in BLOCK_GROWTH if self.latest.efficiency < below)

@@ -7,6 +7,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import MixtureDistribution, match_moments
+from posteriori_plugins.approximation.halo import halo_around
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.em import fit_gaussian_mixture
 from posteriori_plugins.distributions.transforms import Transform
@@ -15,6 +16,8 @@ from posteriori_plugins.distributions.triangular import TriangularMap
 # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
 LEAST_ROUGH_SHARE = 0.1
 NEGLIGIBLE_SHARE = 1e-7
+# A halo starts with this many points for each of the modes', and is then fitted like them.
+HALO_SHARE = 0.5
 # Another method's distribution is imitated on this many of its draws, with up to so many normals,
 # until the divergence from it is below this.
 IMITATION_DRAWS, MOST_IMITATORS, CLOSE_IMITATION = 2000, 6, 0.3
@@ -72,6 +75,8 @@ def initial_proposal(
         return earlier
     maps = [hierarchical_map(hierarchy, target, mode) if mode.neck else None for mode in modes]
     own = at_modes(modes, maps)
+    if modes[0].is_quadratic and (halo := halo_around(target, modes[0], rng)):
+        own = DefensiveMixture((*own.maps, TriangularMap(halo)), np.append(own.shares, HALO_SHARE))
     if earlier is None:
         return own
     gaussians, shares = _imitated(earlier, modes[0].gaussian, rng)

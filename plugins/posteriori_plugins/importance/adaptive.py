@@ -1,5 +1,6 @@
 """Adaptive importance sampling."""
 
+import itertools
 import math
 
 import attrs
@@ -18,11 +19,12 @@ from posteriori_plugins.approximation.nested_laplace import NestedLaplace
 from posteriori_plugins.approximation.rqmc import (
     TYPICAL_REPLICATES,
     Replicates,
-    affordable_source,
     block_for,
 )
+from posteriori_plugins.modes.census import still_finding
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
+from posteriori_plugins.modes.residuals import ranked_residuals, with_hidden_modes
 
 # Excess variances. Above the first, a proposal may miss whole regions unseen. Below the second,
 # its tails are worth a second look. Fits aim below the third. Below the last, little is to gain.
@@ -40,6 +42,8 @@ STALLED_FACTOR, STALLED_ALLOWANCE = 8, 300_000
 BLURRED_MASS, LOST_MASS, FINEST_TOL = 0.4, 0.3, 2e-3
 # A run whose pilot passed that check must fail it by this factor.
 CONTRADICTION = 1.5
+# A run's first points are searched for signs of other modes, and it starts again so often at most.
+MOST_COMPARED, MOST_RESTARTS = 8192, 4
 
 
 @attrs.frozen(kw_only=True)
@@ -76,17 +80,40 @@ class AdaptiveImportance(StagedIntegrator):
         self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.State:
         modes = known_modes(self.modes, target, state, rng)
-        state = state.with_modes(modes)
+        state, earlier = state.with_modes(modes), state.proposal
         stop.announce("importance")
         family = Family(self.transport, self.split, self.hierarchy)
-        adaptation = ProposalAdaptation(target, modes, state.proposal, family, rng)
-        posterior, doubts = _Schedule(adaptation, stop).run()
+        for restarts in itertools.count():
+            adaptation = ProposalAdaptation(target, modes, earlier, family, rng)
+            posterior, doubts = _Schedule(adaptation, stop).run()
+            if state.diagnostics or not (more := _more_modes(adaptation)):
+                break
+            # An earlier answer lacks them too.
+            state, modes, earlier = attrs.evolve(state, modes=more, posterior=None), more, None
+            if restarts == MOST_RESTARTS or stop.remaining < adaptation.spent:
+                state = state.with_doubts([still_finding(len(modes))])
+                break
         # A doubt about the model already explains a poor fit.
         if doubts and not any(doubt.fault == "model" for doubt in state.diagnostics):
             posterior = posterior.annotated(diagnostics=doubts)
         evaluated = EvaluatedPoints(adaptation.latest.points, adaptation.latest.values)
         state = attrs.evolve(state, proposal=adaptation.best.proposal, evaluated=evaluated)
         return state.with_posterior(posterior, stop)
+
+
+def _more_modes(adaptation: ProposalAdaptation) -> po.Modes | None:
+    """The modes again, if the run's residuals lead to any that were not known."""
+    run, proposal, modes = adaptation.run, adaptation.proposal, adaptation.modes
+    if not modes[0].is_quadratic or proposal.maps[0].nested:
+        return None
+    offset = adaptation.latest.log_evidence
+
+    def log_guess(points: po.Array) -> po.Array:
+        return proposal.log_density(points, defensive=False) + offset
+
+    points, _, log_guesses, values = run.flat(MOST_COMPARED)
+    residuals = ranked_residuals(points, values, log_guesses + offset)
+    return with_hidden_modes(run.target, modes, log_guess, residuals, run.rng)
 
 
 type Answer = tuple[po.Posterior, list[po.Diagnostic]]
@@ -156,8 +183,7 @@ class _Schedule:
         return run
 
     def _fresh_run(self, block: int) -> Replicates:
-        source = affordable_source(self.adaptation.proposal, block, self.stop.remaining)
-        return Replicates(self.adaptation.target, source, self.adaptation.rng)
+        return self.adaptation.begin_run(block, self.stop.remaining)
 
     def _attempt(self, run: Replicates, needed: float, stalled: bool) -> Answer | None:
         """Try to finish on about the points that were predicted. None calls for another round."""

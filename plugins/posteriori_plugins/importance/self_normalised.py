@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import StagedIntegrator, growth_factor, resample
+from posteriori.toolkit import StagedIntegrator, budgeted, growth_factor, resample
 from posteriori_plugins.approximation.adaptation import USUAL_TOL
 from posteriori_plugins.approximation.given import distribution_of, is_fitted
 from posteriori_plugins.approximation.rqmc import (
@@ -20,8 +20,8 @@ from posteriori_plugins.approximation.rqmc import (
 )
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.distributions.defensive import DefensiveMixture
-from posteriori_plugins.distributions.triangular import TriangularMap
-from posteriori_plugins.modes.known import as_mode_finder
+from posteriori_plugins.importance.missed import joined_by, missed_mode, missed_modes
+from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import probe_from
 
@@ -32,6 +32,8 @@ STEPS, PROBES, PROBING_SHARE = 4096, 128, 1 / 8
 HARMLESS_SHARE = 0.25
 # No work makes a doubtful model converge, so it gets only what its quantiles need.
 EVALUATIONS_IF_IN_DOUBT = 20_000
+# The search for modes may take this share of the budget. One that needs more is given up.
+SEARCH_SHARE = 0.5
 SMALLEST_BLOCK = 8
 # Random points start with as many as this many replicates of Sobol points.
 FIRST_RANDOM_BLOCKS = 16
@@ -42,7 +44,9 @@ class Importance(StagedIntegrator):
     """Weigh draws from a proposal by the target's density over the proposal's.
 
     The mean weight is the evidence. The result is in doubt if a few draws carry outsized weights.
-    No check on weights can see a mode that the proposal misses altogether.
+    No weight can show a mode that the proposal misses, so the modes are searched for too. An
+    Approximator's normal distribution is joined by Laplace's at those that it misses. With any
+    other proposal, they put the result in doubt.
 
     Parameters
     ----------
@@ -55,7 +59,8 @@ class Importance(StagedIntegrator):
         "sobol" for randomised Sobol points in independent replicates, or "random". A proposal with
         no map from the unit cube always gets random points.
     modes
-        The ModeFinder, or its name, for when no earlier stage has found them.
+        The ModeFinder, or its name, for when no earlier stage has found them. None trusts the
+        proposal to cover them.
 
     References
     ----------
@@ -66,17 +71,24 @@ class Importance(StagedIntegrator):
     points: Literal["sobol", "random"] = attrs.field(
         default="sobol", validator=attrs.validators.in_(("sobol", "random"))
     )
-    modes: po.ModeFinder = attrs.field(default=MultiStart(), converter=as_mode_finder)
+    modes: po.ModeFinder | None = attrs.field(
+        default=MultiStart(), converter=attrs.converters.optional(as_mode_finder)
+    )
 
     def run(
         self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.State:
+        state = self._with_modes(target, state, rng, stop)
         wanted = self.proposal if self.proposal is not None else state.proposal
-        wanted = Transport(modes=self.modes) if wanted is None else wanted
+        wanted = Transport(modes=self.modes or MultiStart()) if wanted is None else wanted
         distribution, doubts = distribution_of(wanted, target, state, rng)
+        missed = missed_modes(distribution, state.modes, stop.tol, rng) if state.modes else []
         if (self.proposal is None or is_fitted(wanted)) and isinstance(distribution, po.Gaussian):
-            doubts = doubts or probe_from(target, distribution)
-            distribution = DefensiveMixture((TriangularMap(distribution),))
+            if not (doubts or state.modes):
+                doubts = probe_from(target, distribution)
+            distribution = joined_by(distribution, missed)
+        elif missed:
+            doubts.append(missed_mode(target.space, *missed[0]))
         # These have density everywhere. Any other is probed, so some budget is kept.
         needs_probing = not isinstance(distribution, DefensiveMixture | po.Gaussian)
         allowed = stop.remaining
@@ -89,6 +101,18 @@ class Importance(StagedIntegrator):
         if needs_probing:
             doubts += _uncovered(target, distribution, posterior, rng, stop)
         return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
+
+    def _with_modes(
+        self, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        if state.modes or not self.modes:
+            return state
+        share = SEARCH_SHARE * stop.remaining
+        try:
+            modes = known_modes(self.modes, budgeted(target, stop.within(share))[0], state, rng)
+        except po.BudgetExhausted:
+            return state
+        return state.with_modes(modes)
 
     def _weigh(
         self, target: po.Target, proposal: po.Distribution, rng: np.random.Generator, stop: po.Stop

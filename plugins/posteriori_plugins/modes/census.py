@@ -133,7 +133,7 @@ def as_modes(census: Census, doubts: list[po.Diagnostic], account: str) -> po.Mo
 
 def too_many_modes() -> po.Diagnostic:
     return po.Diagnostic(
-        f"The posterior has more than {MOST_QUADRATIC_MODES:,} separate modes, so some are missing.",
+        f"The posterior has over {MOST_QUADRATIC_MODES:,} separate modes, so some are missing.",
         "Remove symmetries, for instance with po.ordered, narrow the priors, or mix fewer of them.",
         code="many_modes",
         lasting=True,

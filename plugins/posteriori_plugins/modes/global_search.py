@@ -40,7 +40,7 @@ FEWEST_ROUNDS, MOST_ROUNDS = 2, 16
 
 @attrs.frozen(kw_only=True)
 class GlobalSearch:
-    """Redraw from the prior the coordinates in which the known modes differ, and climb from the best.
+    """Redraw the coordinates in which the known modes differ, and climb from the best draws.
 
     The other coordinates keep a good mode's values, so a narrow mode along a period or a change
     point is hit far more often than by whole draws. It stops once the draws are as dense as the

@@ -20,7 +20,7 @@ SAME_MODE = 3.0
 
 
 def _lattice(space: po.Space, gaussian: po.Gaussian, reach: float, mesh: float) -> po.Array:
-    """Evenly spaced natural values, as free points `(..., dim)` that are NaN outside the supports."""
+    """Evenly spaced natural values, as free points `(..., dim)`: NaN outside the supports."""
     ticks = np.arange(-reach, reach + mesh / 2, mesh)
     offsets = np.stack(np.meshgrid(*[ticks] * space.dim, indexing="ij"), axis=-1)
     if space.layout.size > space.dim or space.linear.all():

@@ -26,8 +26,9 @@ from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
 from posteriori_plugins.optimization.starts import prior_draws, scatter
 
-# A round climbs from at least this many of its draws, if they show any irregularity at all.
-FEWEST_CLIMBS, LEAST_IRREGULARITY = 3, 1e-3
+# A round climbs from at least so many of its draws, and one in so many, if they show any
+# irregularity at all.
+FEWEST_CLIMBS, DRAWS_PER_CLIMB, LEAST_IRREGULARITY = 3, 64, 1e-3
 # Below this dimension chords run through each other's ground, so fewer draws see as much.
 CROWDED_DIM = 4
 MOST_ROUNDS, MOST_CLIMBS = 8, 48
@@ -68,8 +69,8 @@ class MultiStart:
 
     draws: int = attrs.field(default=192, validator=attrs.validators.ge(1))
     unseen: float = attrs.field(default=0.05, validator=attrs.validators.gt(0))
-    unseen_if_several: float = attrs.field(default=0.002, validator=attrs.validators.gt(0))
-    global_search: GlobalSearch | None = GlobalSearch()
+    unseen_if_several: float = attrs.field(default=0.0004, validator=attrs.validators.gt(0))
+    global_search: GlobalSearch | None = attrs.field(default=GlobalSearch())
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
@@ -90,7 +91,7 @@ class MultiStart:
         return as_modes(census, doubts, account)
 
     def _by_components(self, target: po.Target, rng: np.random.Generator) -> po.Modes:
-        """Search with the mixture priors smoothed, and give each mode every choice of components."""
+        """Search with the mixture priors smoothed, then try the choices of their components."""
         centre = np.median(prior_draws(target, self.draws, rng), axis=0)
         unmixed = Unmixed(target, centre)
         found = self.find_modes(unmixed, rng=rng)
@@ -114,6 +115,7 @@ class MultiStart:
                 _scan(census)
             goal = (self.unseen if len(mattering) == 1 else self.unseen_if_several) / effort
             wanted = self.draws * effort * min(1, target.space.dim / CROWDED_DIM)
+            wanted = max(wanted, 1 / goal - tally.draws)
             count = int(min(wanted, remaining(target) / (4 * len(SHARES))))
             if count < 1 or check_degenerate(target, census.heaviest):
                 break
@@ -159,7 +161,7 @@ def _census_round(census: Census, tally: _Tally, draws: po.Array, goal: float) -
     odd = np.flatnonzero(
         ~doubtful & (chords.irregularity > LEAST_IRREGULARITY) & (values > -np.inf)
     )
-    odd = odd[np.argsort(-chords.irregularity[odd])[:FEWEST_CLIMBS]]
+    odd = odd[np.argsort(-chords.irregularity[odd])[: max(FEWEST_CLIMBS, len(draws) // DRAWS_PER_CLIMB)]]
     rows = np.append(np.flatnonzero(doubtful)[: np.clip(needed, FEWEST_CLIMBS, MOST_CLIMBS)], odd)
     if len(rows := rows[: census.affordable]):
         ends = census.climb_from(points[rows], values[rows], homes[rows])
