@@ -21,6 +21,7 @@ from posteriori_plugins.approximation.rqmc import (
     Replicates,
     block_for,
 )
+from posteriori_plugins.approximation.tails import with_tails
 from posteriori_plugins.modes.census import still_finding
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
@@ -93,12 +94,27 @@ class AdaptiveImportance(StagedIntegrator):
             if restarts == MOST_RESTARTS or stop.remaining < adaptation.spent:
                 state = state.with_doubts([still_finding(len(modes))])
                 break
+        if not (doubts or state.diagnostics) and stop.met_by(posterior):
+            posterior, doubts = _with_thin_tails(adaptation, posterior, stop)
         # A doubt about the model already explains a poor fit.
         if doubts and not any(doubt.fault == "model" for doubt in state.diagnostics):
             posterior = posterior.annotated(diagnostics=doubts)
         evaluated = EvaluatedPoints(adaptation.latest.points, adaptation.latest.values)
         state = attrs.evolve(state, proposal=adaptation.best.proposal, evaluated=evaluated)
         return state.with_posterior(posterior, stop)
+
+
+def _with_thin_tails(adaptation: ProposalAdaptation, first: po.Posterior, stop: po.Stop) -> Answer:
+    """A second run, if the first missed a tail that holds some of a variance."""
+    if len(adaptation.batches) == 1 or adaptation.proposal.maps[0].nested:
+        return first, []
+    if not (proposal := with_tails(adaptation.target, adaptation.latest, stop.tol)):
+        return first, []
+    adaptation.proposal = proposal
+    run = adaptation.begin_run(block_for(stop.tol), stop.remaining)
+    if stop.remaining < TYPICAL_REPLICATES * run.each:
+        return first, [poor_fit(adaptation.latest, out_of_budget=True)]
+    return run.finish(stop), []
 
 
 def _more_modes(adaptation: ProposalAdaptation) -> po.Modes | None:

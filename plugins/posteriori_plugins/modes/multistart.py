@@ -161,7 +161,9 @@ def _census_round(census: Census, tally: _Tally, draws: po.Array, goal: float) -
     odd = np.flatnonzero(
         ~doubtful & (chords.irregularity > LEAST_IRREGULARITY) & (values > -np.inf)
     )
-    odd = odd[np.argsort(-chords.irregularity[odd])[: max(FEWEST_CLIMBS, len(draws) // DRAWS_PER_CLIMB)]]
+    odd = odd[
+        np.argsort(-chords.irregularity[odd])[: max(FEWEST_CLIMBS, len(draws) // DRAWS_PER_CLIMB)]
+    ]
     rows = np.append(np.flatnonzero(doubtful)[: np.clip(needed, FEWEST_CLIMBS, MOST_CLIMBS)], odd)
     if len(rows := rows[: census.affordable]):
         ends = census.climb_from(points[rows], values[rows], homes[rows])
