@@ -6,6 +6,7 @@ import attrs
 
 from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.errors import ConvergenceWarning, warn_user
+from posteriori._estimation.checks import BETTER_PROPOSAL
 from posteriori._estimation.solution import Solution
 
 # Errors cannot be brought below this many times the density's own rounding.
@@ -17,7 +18,8 @@ def held_to(solution: Solution, tol: float, *, spent: bool = False) -> Solution:
     found = list(solution.diagnostics)
     if not any(diagnostic.improper for diagnostic in found):
         known = {diagnostic.code for diagnostic in found}
-        found += [d for d in solution.check(tol) if d.code not in known]
+        raised = [d for d in solution.check(tol) if d.code not in known]
+        found += map(_blaming_the_budget, raised) if spent else raised
     ratio, name = solution.shortfall(tol)
     if ratio > 1 and not any(diagnostic.fault == "model" for diagnostic in found):
         inaccurate = _inaccurate(ratio, name, tol, solution.weighted.noise, spent)
@@ -30,6 +32,13 @@ def warn(diagnostics: Iterable[Diagnostic]) -> None:
     """One ConvergenceWarning for all diagnostics, if any, placed at the user's own line."""
     if text := "\n".join(map(str, diagnostics)):
         warn_user(f"The result is in doubt.\n{text}", ConvergenceWarning)
+
+
+def _blaming_the_budget(diagnostic: Diagnostic) -> Diagnostic:
+    """A method that ran out of budget may have had no time to fit its proposal."""
+    if diagnostic.remedy != BETTER_PROPOSAL:
+        return diagnostic
+    return attrs.evolve(diagnostic, remedy="Raise max_evaluations, or use a better proposal.")
 
 
 def _inaccurate(ratio: float, name: str, tol: float, noise: float, spent: bool) -> Diagnostic:

@@ -23,7 +23,7 @@ DOMINANT_SHARE, MANY_POINTS = 0.1, 1000
 # Pareto shapes of the squares: one that equally weighted points must reach, and one of no mean.
 CONFIRMING_SHAPE, NO_MEAN_SHAPE = 0.8, 1.7
 MOST_NAMED = 3
-REMEDY = 'Use a wider or better placed proposal, or method="auto".'
+BETTER_PROPOSAL = 'Use a wider or better placed proposal, or method="auto".'
 
 
 def _hidden_share(terms: Array, limit: float) -> float | None:
@@ -44,13 +44,13 @@ def check_weights(weighted: WeightedSample, labels: list[str], tol: float) -> li
         return weighted.design.diagnostics(weighted.effective)
     if (ess := weighted.kish_ess) < FEWEST_POINTS:
         cause = f"The answer rests on about {ess:.0f} points, too few to measure its error."
-        return [Diagnostic(cause, REMEDY, code="few_points")]
+        return [Diagnostic(cause, BETTER_PROPOSAL, code="few_points")]
     if (shape := _hidden_share(weighted.weights, HIDDEN_MASS * tol)) is not None:
         cause = (
             "The posterior has mass where the proposal seldom goes: a few points carry outsized "
             f"weights (Pareto k = {shape:.2f}), and larger ones are probably unseen."
         )
-        return [Diagnostic(cause, REMEDY, code="heavy_weights")]
+        return [Diagnostic(cause, BETTER_PROPOSAL, code="heavy_weights")]
     mean, _, sd, _ = own = np.array(weighted.own_moments)[:, : len(labels)]
     found = []
     for i in np.flatnonzero(is_unsteady(own, 2 * min(tol, UNSTEADY))):
@@ -70,7 +70,7 @@ def _check_tail(
                 f"The tail of {label} reaches further than the proposal does: its mean "
                 f"leans on a few far points with large weights (Pareto k = {shape:.2f})."
             )
-            return [Diagnostic(cause, REMEDY, code="heavy_weights")]
+            return [Diagnostic(cause, BETTER_PROPOSAL, code="heavy_weights")]
     elif squares.max() > DOMINANT_SHARE and ess > MANY_POINTS:
         # Uneven weights make a light tail look heavy, so equally weighted points must agree.
         even = distances[weighted.resample(int(ess), np.random.default_rng(0))]

@@ -80,7 +80,9 @@ def test_a_budget_a_little_above_the_need_is_enough(dim, seed):
 def test_too_small_a_budget_is_spent_and_blamed(budget):
     with pytest.warns(po.ConvergenceWarning, match="Raise max_evaluations"):
         post = po.infer(gammas(3), rng=budget, tol=0.003, max_evaluations=budget)
-    assert codes(post) == ["tolerance"]
+    # A normal that there was no budget to refit does have heavy weights on these skewed densities.
+    assert codes(post) in (["tolerance"], ["heavy_weights", "tolerance"])
+    assert all(doubt.remedy.startswith("Raise max_evaluations") for doubt in post.diagnostics)
     assert 0.85 * budget < post.evaluations <= budget
     assert abs(post.log_evidence.value) < 5 * post.log_evidence.error
 
