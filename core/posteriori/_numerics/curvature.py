@@ -224,7 +224,8 @@ def quotients(
     if needed > remaining(target):
         raise BudgetExhausted(
             f"Differences in {k:,} dimensions need {needed:,} more evaluations, which "
-            "max_evaluations does not leave. Raise it, or give a gradient."
+            "max_evaluations does not leave. Raise it"
+            + ("." if getattr(target, "gradient", None) else ", or give a gradient.")
         )
     slopes, seconds = differences(
         target, np.tile(point, (n, 1)), np.full(n, value), sizes * axes, cross=cross

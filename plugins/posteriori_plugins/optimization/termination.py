@@ -169,10 +169,11 @@ def pole(state: OptimizerState, axis: int) -> po.Diagnostic:
     )
 
 
-def out_of_budget() -> po.Diagnostic:
+def out_of_budget(target: po.Target) -> po.Diagnostic:
+    or_gradient = "" if getattr(target, "gradient", None) else " or a gradient"
     return po.Diagnostic(
         "The budget of evaluations ran out before a mode was confirmed.",
-        "Raise max_evaluations, or give a gradient or a nearer start=.",
+        f"Raise max_evaluations, or give a nearer start={or_gradient}.",
         code="budget",
     )
 

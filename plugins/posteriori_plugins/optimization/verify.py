@@ -86,7 +86,7 @@ def _by_paths(
         except _Pole as pole:
             mode = _stopped(state, termination.pole(state, pole.args[0]))
         except po.BudgetExhausted:
-            mode = _stopped(state, termination.out_of_budget())
+            mode = _stopped(state, termination.out_of_budget(state.target))
         if best is None:
             best, trusted = mode, not _strayed(state)
         elif abs(mode.log_density - best.log_density) <= LEAST_DIFFERENCE + 10 * state.roughness:

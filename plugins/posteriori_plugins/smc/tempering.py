@@ -51,6 +51,8 @@ LEAST_GROWTH, DOUBTFUL_GROWTH, MOST_GROWTH = 1.25, 1.6, 4.0
 # The share of the evidence's allowed variance that the proposal's draws are to bear.
 PROPOSAL_VARIANCE = 0.4
 LARGEST_BATCH = 4096
+# After these steps, chains that would need this many times the budget to mix are given up.
+LOOKS, HOPELESS = [24 * 2**doubling for doubling in range(12)], 3.0
 
 
 @attrs.frozen(kw_only=True)
@@ -122,7 +124,7 @@ class Tempering(StagedIntegrator):
         mixture.adapting = False
 
         faulty = any(doubt.fault == "model" for doubt in doubts)
-        posterior = _sample(mixture, schedule, rng, stop, faulty)
+        posterior = _sample(mixture, schedule, rng, stop, faulty, _other_remedies(target, state))
         if not warmup.settled and not stop.met_by(posterior):
             doubts = (*doubts, _UNSETTLED)
         return posterior.annotated(diagnostics=doubts)
@@ -147,6 +149,27 @@ _UNSETTLED = po.Diagnostic(
 )
 
 
+def _other_remedies(target: po.Target, state: po.State) -> str:
+    """What, but a larger budget, would help chains on this model."""
+    modes = state.modes or ()
+    if any(mode.neck for mode in modes):
+        change = "write the hierarchy in non-centred form"
+    elif sum(mode.is_quadratic for mode in modes) > 1:
+        change = "narrow the priors so that they keep fewer modes"
+    else:
+        change = "write the model in parameters that depend less on each other"
+    return change if getattr(target, "gradient", None) else f"{change}, or give a gradient"
+
+
+def _hopeless(needed: float, remedies: str) -> po.Diagnostic:
+    return po.Diagnostic(
+        f"The particles move so slowly that mixing would take about {needed:.0e} evaluations or "
+        "more, so the run was given up.",
+        f"{remedies.capitalize()}.",
+        code="not_mixed",
+    )
+
+
 def _weighted_draws(path: GeometricPath, rng: np.random.Generator, stop: po.Stop) -> po.Posterior:
     """Tempering in one step, for a budget that cannot pay for moves."""
     drawn = first_particles(path, max(2, int(DRAWS_SHARE * stop.remaining)), rng)
@@ -159,6 +182,7 @@ def _sample(
     rng: np.random.Generator,
     stop: po.Stop,
     faulty: bool,
+    other_remedies: str,
 ) -> po.Posterior:
     """Temper the replicates, and lengthen their chains until the errors are small enough.
 
@@ -174,10 +198,17 @@ def _sample(
     trace, least_budget = Trace(particles, log_evidence, stop.tol), mixture.cost * count + RESERVE
     first_states = min(FIRST_OVERSAMPLING / stop.tol**2, MOST_FIRST_STATES)
     goal = max(MEMORIES * memory, first_states / count, FEWEST_STEPS)
+    began = stop.remaining
     while True:
         while trace.steps < goal and stop.remaining >= least_budget:
             particles = mixture.step(particles, 1.0, rng)
             trace.add(particles)
+            if trace.steps in LOOKS:
+                watched = features(trace.states, mixture.preconditioner)
+                needed = trace.steps_to_mix(watched) * (began - stop.remaining) / trace.steps
+                if needed > HOPELESS * began:
+                    doubt = _hopeless(needed, other_remedies)
+                    return trace.posterior(target)[0].annotated(diagnostics=[doubt])
         posterior, kept = trace.posterior(target)
         evidence, ratios = _evidence(path, ratios, trace, kept, count, rng, stop)
         rounding = rounding_error(posterior) + math.ulp(1.0) * abs(evidence.value)
@@ -187,7 +218,8 @@ def _sample(
             steps=trace.steps,
         )
         watched = features(kept, mixture.preconditioner)
-        doubts = trace.doubts(watched, kept.log_ratio, target.space.labels, stop.tol)
+        remedy = f"Raise max_evaluations, or {other_remedies}."
+        doubts = trace.doubts(watched, kept.log_ratio, target.space.labels, stop.tol, remedy)
         done = stop.met_by(posterior) or (faulty and evidence.error <= stop.tol) or trace.exhausted
         if stop.remaining < least_budget or (done and not doubts):
             doubts += confinement(target, kept, rng, stop)

@@ -21,10 +21,8 @@ MOST_BETWEEN = 0.18
 SHIFTED_STATES, MOST_OVERLAP = 48, 0.7
 # With fewer, an overlap is too noisy to judge.
 FEWEST_SHIFTED = 12
-REMEDY = (
-    "Raise max_evaluations, give a gradient, or write the model so that its scales depend less "
-    "on each other, as in the non-centred form of a hierarchy."
-)
+# Chains must be about this many correlation times long to get below MOST_BETWEEN.
+MIXING_TIMES = 10
 
 
 class Trace:
@@ -58,15 +56,34 @@ class Trace:
                 self._states, self._spacing = self._states[::2], 2 * self._spacing
                 self._room = min(self._most, 3 * self._room // 2)
 
+    @property
+    def states(self) -> Particles:
+        """In the order of replicate, chain and time."""
+        return Particles.by_chain(self._states)
+
     def posterior(self, target: po.Target) -> tuple[po.Posterior, Particles]:
-        """The posterior, and its states in the order of replicate, chain and time."""
-        kept = Particles.by_chain(self._states)
+        """The posterior, and its states."""
+        kept = self.states
         points = kept.points.reshape(len(self.log_weights), -1, target.space.dim)
         log_weights = np.broadcast_to(self.log_weights[:, None], points.shape[:2])
         return po.Posterior.from_replicates(target, points, log_weights), kept
 
+    def _by_chain(self, features: po.Array) -> tuple[po.Array, po.Array, po.Array]:
+        """The features by replicate, chain and time; their variance; its share between chains."""
+        states = features.reshape(len(self.log_weights), -1, len(self._states), features.shape[1])
+        variance = features.var(0) + 1e-12
+        return states, variance, states.mean(2).var((0, 1)) / variance
+
+    def steps_to_mix(self, features: po.Array) -> float:
+        """About the fewest steps that the chains will need, from how far they have moved.
+
+        Over s steps of a correlation time t, the share within chains is about s / (s + 3 t).
+        """
+        between = self._by_chain(features)[2].max()
+        return float(MIXING_TIMES * self.steps * between / (3 * max(1 - between, 1e-9)))
+
     def doubts(
-        self, features: po.Array, log_ratios: po.Array, labels: list[str], tol: float
+        self, features: po.Array, log_ratios: po.Array, labels: list[str], tol: float, remedy: str
     ) -> list[po.Diagnostic]:
         """Signs of poor mixing in bounded functions of each coordinate and of the log density.
 
@@ -76,10 +93,7 @@ class Trace:
         worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, *WORST_SHARES))
         features = np.column_stack([features, worst])
         names = [*labels, "the log density", "visits to the hardest neck or tail"]
-        length = len(self._states)
-        states = features.reshape(len(self.log_weights), -1, length, len(names))
-        variance = features.var(0) + 1e-12
-        between = states.mean(2).var((0, 1)) / variance
+        states, variance, between = self._by_chain(features)
         if between.max() > MOST_BETWEEN:
             cause = (
                 f"The particles' moves did not mix: after {self.steps:,} steps, "
@@ -87,7 +101,7 @@ class Trace:
                 "between chains that never met, so a part of the posterior may be missing or "
                 "misweighed."
             )
-            return [po.Diagnostic(cause, REMEDY, code="not_mixed")]
+            return [po.Diagnostic(cause, remedy, code="not_mixed")]
         early, late = (half.mean((1, 2)) for half in np.array_split(states, 2, axis=2))
         weights = special.softmax(self.log_weights)
         drift = weights @ (late - early)
@@ -98,7 +112,7 @@ class Trace:
                 f"The particles' moves did not mix: after {self.steps:,} steps they are still "
                 f"drifting in {names[excess.argmax()]}."
             )
-            return [po.Diagnostic(cause, REMEDY, code="not_mixed")]
+            return [po.Diagnostic(cause, remedy, code="not_mixed")]
         return []
 
 
