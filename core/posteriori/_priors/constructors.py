@@ -33,7 +33,7 @@ def flat(support: Support | None = None) -> Prior:
     """A constant prior over a support, by default the real line.
 
     It is not normalised, so the posterior has no evidence. For a proper constant prior on an
-    interval, use `stats.uniform`.
+    interval, use `stats.uniform`, and on a circle the bare `po.circular()`.
     """
     if support is not None and not is_support(support):
         raise TargetError(f"flat takes a support, such as po.positive(), but got {support!r}.")

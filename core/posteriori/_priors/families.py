@@ -50,6 +50,8 @@ def _cauchy(z: Array) -> Array:
 
 def _von_mises_quantile(uniform: Array, kappa: Array) -> Array:
     """All roots at once, where SciPy's `ppf` finds them one at a time."""
+    if not np.any(kappa):
+        return np.asarray(np.pi * (2 * uniform - 1) + kappa)
 
     def excess(angle: Array, level: Array, kappa: Array) -> Array:
         return np.asarray(stats.vonmises.cdf(angle, kappa) - level)

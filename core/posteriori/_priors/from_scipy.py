@@ -18,9 +18,11 @@ from posteriori._priors.univariate import (
     Mixture,
     Prior,
     RandomVariablePrior,
+    ends_of,
     shape_names,
 )
 from posteriori._space.space import is_support
+from posteriori._space.supports import Circular
 
 DISCRETE = {
     "rv_discrete",
@@ -48,6 +50,8 @@ def as_prior(given: Any) -> Prior:
         return given
     if classes := scipy_classes(given):
         return _converted(given, classes)
+    if isinstance(given, Circular):
+        return _uniform_on(given)
     if is_support(given):
         return Flat(given)
     if isinstance(given, np.ndarray):
@@ -60,6 +64,14 @@ def as_prior(given: Any) -> Prior:
         else "Use a SciPy distribution, such as stats.norm(0, 10) or stats.uniform(0, 1)."
     )
     raise TargetError(f"{given!r:.80} is not a distribution. {advice}")
+
+
+def _uniform_on(circle: Circular) -> Prior:
+    """The uniform distribution on a circle, which is the von Mises of no concentration."""
+    lower, upper = ends_of(circle)
+    prior = FrozenPrior(stats.vonmises, [0.0, (lower + upper) / 2, (upper - lower) / (2 * math.pi)])
+    prior.lower, prior.upper = lower, upper  # Scaling back would round the ends.
+    return prior
 
 
 def _converted(given: Any, classes: frozenset[str]) -> Prior:

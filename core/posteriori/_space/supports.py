@@ -255,7 +255,8 @@ def circular(
     """An angle or a time of day: `lower` and `upper` are the same point.
 
     Functions get values between the two. Summaries by name cut the circle opposite the
-    posterior's mean direction, so an interval may reach past either end.
+    posterior's mean direction, so an interval may reach past either end. As a prior it is the
+    uniform distribution on the circle.
     """
     if not np.isfinite([lower, upper]).all():
         raise TargetError(f"A circle needs finite ends, but got {lower} and {upper}.")
