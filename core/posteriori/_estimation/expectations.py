@@ -7,7 +7,7 @@ import numpy as np
 
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array, Function
-from posteriori._estimation.moments import is_unsteady, moments, shaped
+from posteriori._estimation.moments import shaped
 from posteriori._estimation.quantities import Quantity
 from posteriori._estimation.solution import Solution
 from posteriori._numerics.weights import LOWEST_LOG
@@ -30,7 +30,7 @@ def mean_and_sd(solution: Solution, q: Quantity, vectorized: bool) -> tuple[Esti
     if not isinstance(q, str):
         table, interpolated, shape = _tabulated(solution, q, vectorized)
         found = solution.moments_of(table, interpolated)
-        poles = names.poles_of(q, solution.samples, vectorized, table, is_unsteady(found))
+        poles = names.poles_of(q, solution.interpolated, vectorized, interpolated)
         found[1::2, poles] = np.inf
     elif q in names.fixed:
         shape = np.shape(names.fixed[q])
@@ -59,10 +59,11 @@ def with_derived(solution: Solution, name: str, function: Function, vectorized: 
         lambda between: step(between)[1]
     )
     rows = names.layout.columns[name]
-    table, labels = samples.table[rows], names.layout.labels[rows]
-    unsteady = is_unsteady(moments(solution.weighted, table))
-    found = solution.names.poles_of(function, solution.samples, vectorized, table, unsteady)
-    poles = names.poles.difference(labels).union(labels[i] for i in found)
+    table = (interpolation.samples if interpolation else samples).table[rows]
+    labels = names.layout.labels[rows]
+    found = solution.names.poles_of(function, solution.interpolated, vectorized, table)
+    kept = names.poles.intersection(names.layout.labels).difference(labels)
+    poles = kept.union(labels[i] for i in found)
     return attrs.evolve(
         solution,
         samples=samples,

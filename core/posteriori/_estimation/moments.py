@@ -1,6 +1,6 @@
 """Estimates for quantities that may be infinite, have no mean, or jump between a rule's nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,15 +15,18 @@ HUGE = 1e300
 # Pareto shapes of the squared deviations. Past 1 there is no variance, and past 2 no mean; a mean
 # cannot be estimated well before that (Vehtari et al. 2024, JMLR 25(72)).
 NO_VARIANCE, NO_MEAN = 0.9, 1.4
+# Squares overstate a lognormal's tail, so the deviations themselves must also be clearly past
+# the shape 0.5, at which the central limit theorem fails.
+NO_MEAN_ERROR = 0.6
 # A tail is fitted if there are so many terms, and the largest is this share of their sum.
 FEWEST_TERMS, DOMINANT_TERM = 200, 0.05
 # An sd is unsteady above this relative error, and is mere rounding below this share of the mean.
 UNSTEADY, ROUNDING = 0.02, 1e-14
 # Interpolated points see a function whole if less than this share of its variance is beyond them.
 UNSEEN_VARIANCE = 0.01
-# A pole is sought between so many outliers of each sign, if they lie this many interquartile
-# ranges out. It is found where bisection meets this many times the whole range of values.
-OUTLIERS, OUTLYING, BISECTIONS, POLE_GROWTH = 4, 6, 30, 1e3
+# Nodes settle a mean if its error is below this share of the mean absolute deviation. Of a mean
+# that diverges, the outermost nodes alone leave more in doubt.
+SETTLED_MEAN = 0.1
 
 
 def shaped(parts: Sequence[Array] | Array, shape: tuple[int, ...]) -> Estimate:
@@ -52,10 +55,10 @@ def moments(weighted: WeightedSample, table: Array) -> Array:
     found[1::2] = np.where(np.isnan(found[1::2]), np.inf, found[1::2])
     if not isinstance(weighted.design, Deterministic):
         for i in np.flatnonzero(bounded & is_unsteady(found)):
-            shape = _tail_shape(weighted, table[i])
-            if shape > NO_MEAN:
+            of_mean, of_variance = _tail_shapes(weighted, table[i])
+            if of_variance > NO_MEAN and of_mean > NO_MEAN_ERROR:
                 found[1, i] = np.inf
-            if shape > NO_VARIANCE:
+            if of_variance > NO_VARIANCE:
                 found[3, i] = np.inf
     if (events := ((table == 0) | (table == 1)).all(1)).any():
         value, error = weighted.probabilities(table[events])
@@ -70,13 +73,16 @@ def is_unsteady(found: Array, limit: float = UNSTEADY) -> Array:
     return np.asarray((sd_error > limit * sd) & (sd > ROUNDING * np.abs(mean)))
 
 
-def _tail_shape(weighted: WeightedSample, row: Array) -> float:
-    """The Pareto shape of the terms of a row's variance, or 0 if no few of them dominate."""
+def _tail_shapes(weighted: WeightedSample, row: Array) -> tuple[float, float]:
+    """The Pareto shapes of the terms of a row's mean and variance, or 0 if no few dominate."""
     distance = np.abs(row - np.interp(0.5, *weighted.ecdf(row)))
-    terms = weighted.weights * np.square(distance / distance.max())
-    terms = terms[terms > 0]
-    dominated = len(terms) > FEWEST_TERMS and terms.max() > DOMINANT_TERM * terms.sum()
-    return pareto_shape(terms) if dominated else 0.0
+    distance /= distance.max()
+    terms = weighted.weights * distance
+    squares = terms * distance
+    kept = squares > 0
+    if kept.sum() > FEWEST_TERMS and squares.max() > DOMINANT_TERM * squares.sum():
+        return pareto_shape(terms[kept]), pareto_shape(squares[kept])
+    return 0.0, 0.0
 
 
 def interpolated_moments(
@@ -96,36 +102,14 @@ def interpolated_moments(
         contradicted = np.abs(value - other) > 4 * other_error + 2 * error
         better = sighted & (contradicted | (error > 2 * other_error))
     # A heavy but integrable tail defeats random points too, but leaves the nodes in agreement.
-    better |= (other_error == np.inf) & is_unsteady(ours)
+    heavy = (other_error == np.inf) & is_unsteady(ours)
+    with np.errstate(all="ignore"):
+        # Where the nodes reach further, they may settle a mean though they cannot settle the sd.
+        distances = np.abs(table - value[0, :, None])
+        further = distances.max(1) > np.abs(interpolated - value[0, :, None]).max(1)
+        heavy[0] &= ~(further & (error[0] < SETTLED_MEAN * (distances @ nodes.weights)))
+    better |= heavy
     return np.where(np.repeat(better, 2, axis=0), theirs, ours)
-
-
-def has_pole(function: Callable[[Array], Array], table: Array, row: Array, weights: Array) -> bool:
-    """Whether a quantity passes through infinity, as a ratio does where its denominator is zero.
-
-    It then has no mean, however few points come near enough to show that. So if it has far values
-    of both signs, the lines between them are bisected to where the sign turns.
-
-    Parameters
-    ----------
-    function
-        Gives the quantity at each column of a table like `table`, at which it is `row`.
-    """
-    order = np.argsort(row)
-    lower, middle, upper = np.interp([0.25, 0.5, 0.75], np.cumsum(weights[order]), row[order])
-    below, above = order[:OUTLIERS], order[-OUTLIERS:]
-    reach = min(middle - row[below[0]], row[above[-1]] - middle)
-    if not reach > OUTLYING * (upper - lower) > 0:
-        return False
-    low, high = table[:, np.repeat(below, len(above))], table[:, np.tile(above, len(below))]
-    for _ in range(BISECTIONS):
-        halfway = (low + high) / 2
-        try:
-            found = function(halfway) - middle
-        except (ArithmeticError, ValueError) as error:
-            return isinstance(error, ZeroDivisionError)
-        low, high = np.where(found < 0, halfway, low), np.where(found < 0, high, halfway)
-    return bool((np.abs(found) > POLE_GROWTH * (row[above[-1]] - row[below[0]])).any())
 
 
 def quantiles(weighted: WeightedSample, table: Array, levels: Array) -> Pair:

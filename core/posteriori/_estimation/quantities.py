@@ -11,7 +11,8 @@ from posteriori._base.errors import TargetError
 from posteriori._base.signatures import signature_of
 from posteriori._base.types import Array, Function
 from posteriori._base.validation import suggestion
-from posteriori._estimation.moments import has_pole
+from posteriori._estimation.designs import Deterministic
+from posteriori._estimation.poles import PoleSearch, long_tailed
 from posteriori._estimation.sample_table import SampleTable
 from posteriori._model.user_density import VECTORIZED_RULE
 from posteriori._space.fixed import as_floats, batched, copies
@@ -22,6 +23,8 @@ CHUNK = 4096
 # A point this light is past where a formula need still work in floating point.
 WEIGHTLESS = 1e-16
 MOST_POLE_SEARCHES = 64
+# A node moves by this share of the way to another point: too little to change a smooth function.
+NUDGE = 1e-8
 # Angles have a mean direction if their resultant is longer than this.
 CLEAR_DIRECTION = 0.3
 
@@ -188,6 +191,8 @@ class Names:
             raise TargetError(f"The function must return real numbers, but gave {found[0]!r:.80}.")
         rows = np.array(found.reshape(len(found), -1).T, dtype=float, order="C")
         if not np.isfinite(rows).all():
+            if isinstance(weighted.design, Deterministic):
+                rows = self._beside_nodes(function, table, vectorized, rows)
             excused = ~np.isfinite(rows) & (weights < WEIGHTLESS)
             rows = np.where(excused, rows[:, weights.argmax(), None], rows)
             if (undefined := np.isnan(rows).any(0)).any():
@@ -197,26 +202,36 @@ class Names:
             rows = rows[:, np.maximum(np.cumsum(massive) - 1, 0)]
         return rows, found.shape[1:]
 
+    def _beside_nodes(
+        self, function: Function, table: Array, vectorized: bool, rows: Array
+    ) -> Array:
+        """The rows with each NaN evaluated again beside its node, which may sit on 0 / 0."""
+        if not len(at := np.flatnonzero(np.isnan(rows).any(0))):
+            return rows
+        # A mixture of nodes with unequal shares is within the support, and on no line of symmetry.
+        shares = np.random.default_rng(0).dirichlet(np.ones(table.shape[1]))
+        moved = table[:, at] + NUDGE * ((table @ shares)[:, None] - table[:, at])
+        found = self.evaluate(function, moved, vectorized).reshape(len(at), -1).T
+        rows[:, at] = np.where(np.isnan(rows[:, at]), found, rows[:, at])
+        return rows
+
     def poles_of(
-        self,
-        function: Function,
-        samples: SampleTable,
-        vectorized: bool,
-        rows: Array,
-        unsteady: Array,
+        self, function: Function, samples: SampleTable, vectorized: bool, rows: Array
     ) -> list[int]:
-        """Which of the `unsteady` rows of a function pass through infinity."""
+        """Which of a function's `rows`, its values at the samples, pass through infinity."""
 
         def entry(i: int, table: Array) -> Array:
-            return self.evaluate(function, table, vectorized).reshape(table.shape[1], -1)[:, i]
+            found = self.evaluate(function, table, vectorized)
+            return found.reshape(table.shape[1], -1)[:, i].astype(float)
 
+        weights = samples.weighted.weights
+        infinite = [self.layout.labels.index(label) for label in self.poles]
+        search = PoleSearch(samples.table, weights, self.parameters, infinite)
         with np.errstate(all="ignore"):
             return [
                 i
-                for i in np.flatnonzero(unsteady)[:MOST_POLE_SEARCHES].tolist()
-                if has_pole(
-                    functools.partial(entry, i), samples.table, rows[i], samples.weighted.weights
-                )
+                for i in long_tailed(rows, weights)[:MOST_POLE_SEARCHES].tolist()
+                if search.finds(functools.partial(entry, i), rows[i])
             ]
 
     def look_up(self, q: Quantity, samples: SampleTable, vectorized: bool = False) -> Rows:
