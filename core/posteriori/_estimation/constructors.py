@@ -12,7 +12,7 @@ from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
 from posteriori._estimation.designs import Replicated
 from posteriori._estimation.quantities import Names
-from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
+from posteriori._estimation.sample_table import FILLED_POINTS, InterpolatedSample, SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import EPSILON, Design, WeightedSample, weigh
 from posteriori._evaluation.monitored import precision, refuse_as_empty
@@ -75,7 +75,9 @@ def weighed(
     return Weighed(weighted, points, Estimate(log_total, error))
 
 
-def interpolation(target: Target, fill: Fill, rule: WeightedSample) -> InterpolatedSample:
+def interpolation(
+    target: Target, fill: Fill, rule: WeightedSample, factor: float
+) -> InterpolatedSample:
     """Turn a rule's `fill` into a source of replicated samples of about `n` points."""
 
     def make(n: int, rng: np.random.Generator) -> SampleTable:
@@ -85,7 +87,8 @@ def interpolation(target: Target, fill: Fill, rule: WeightedSample) -> Interpola
         kept = weighed(target, points, log_weights, design, log_embedded)
         return SampleTable(kept.weighted, kept.points)
 
-    return InterpolatedSample(make, seed=zlib.crc32(rule.table[:, :64].tobytes()))
+    seed = zlib.crc32(rule.table[:, :64].tobytes())
+    return InterpolatedSample(make, seed=seed, size=round(factor * FILLED_POINTS))
 
 
 def solution_of(

@@ -78,12 +78,18 @@ class InterpolatedSample:
         The table that answers questions, if it is not to be made when first needed.
     seed
         For that table. It differs between rules, so that they do not all share one draw's luck.
+    size
+        The points that are asked for that table.
     """
 
     def __init__(
-        self, make: TableMaker | None, samples: SampleTable | None = None, seed: int = 0
+        self,
+        make: TableMaker | None,
+        samples: SampleTable | None = None,
+        seed: int = 0,
+        size: int = FILLED_POINTS,
     ) -> None:
-        self.make, self._sample_table, self._seed = make, samples, seed
+        self.make, self._sample_table, self._seed, self._size = make, samples, seed, size
 
     def __reduce__(self) -> tuple[type[InterpolatedSample], tuple[None, SampleTable]]:
         return InterpolatedSample, (None, self.samples)
@@ -92,7 +98,7 @@ class InterpolatedSample:
     def samples(self) -> SampleTable:
         if self._sample_table is None:
             assert self.make is not None
-            self._sample_table = self.make(FILLED_POINTS, np.random.default_rng(self._seed))
+            self._sample_table = self.make(self._size, np.random.default_rng(self._seed))
         return self._sample_table
 
     def for_draws(self, n: int, rng: np.random.Generator) -> SampleTable:
@@ -103,7 +109,7 @@ class InterpolatedSample:
         ranked = np.sort(weights)[::-1]
         excess = np.cumsum(ranked) - ranked * np.arange(1, len(ranked) + 1)
         heavy = ranked[np.searchsorted(excess, REPEATS / 2) - 1]
-        per_draw = min(1.1 * heavy * FILLED_POINTS, MOST_POINTS_PER_DRAW)
+        per_draw = min(1.1 * heavy * self._size, MOST_POINTS_PER_DRAW)
         return self.make(int(min(per_draw * n, MOST_FRESH_POINTS)), rng)
 
     def enlarged(self, factor: int) -> InterpolatedSample:
@@ -111,7 +117,9 @@ class InterpolatedSample:
         make = self.make
         assert make is not None
         return InterpolatedSample(
-            lambda n, rng: make(min(factor * n, MOST_FRESH_POINTS), rng), seed=self._seed
+            lambda n, rng: make(min(factor * n, MOST_FRESH_POINTS), rng),
+            seed=self._seed,
+            size=self._size,
         )
 
     def mapped(
@@ -120,5 +128,7 @@ class InterpolatedSample:
         """The same with its tables put through `step`, given the present one's result if known."""
         make = self.make
         return InterpolatedSample(
-            make and (lambda n, rng: step(make(n, rng))), samples or step(self.samples)
+            make and (lambda n, rng: step(make(n, rng))),
+            samples or step(self.samples),
+            size=self._size,
         )

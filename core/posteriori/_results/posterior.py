@@ -110,6 +110,7 @@ class Posterior:
         rivals: ArrayLike,
         *,
         fill: Fill | None = None,
+        fill_factor: float = 1.0,
     ) -> Posterior:
         """From a quadrature rule, whose weights include the density and sum to the evidence.
 
@@ -123,10 +124,12 @@ class Posterior:
             nodes, one after another; their log weights under an interpolated density; and those
             under rival interpolations, `(m, r * n)`. Quantiles, probabilities and draws come from
             it. Without it they are as coarse as the nodes.
+        fill_factor
+            Multiplies the 6,144 points that are asked of `fill`, for finer answers.
         """
         flat = as_points(points, target, "n, dim")
         kept = weighed(target, flat, log_weights, Deterministic(), np.atleast_2d(rivals))
-        maker = fill and interpolation(target, fill, kept.weighted)
+        maker = fill and interpolation(target, fill, kept.weighted, fill_factor)
         return cls(solution_of(target, kept, evidence=True, interpolation=maker))
 
     def annotated(

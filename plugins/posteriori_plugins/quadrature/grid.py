@@ -100,7 +100,7 @@ class Grid(StagedIntegrator):
             low, high = np.where(np.isnan(low), [rows.min(0), rows.max(0)], [low, high])
         diagnostics = [*found.diagnostics, *_left_out(space, found, low, high, stop.tol)]
         while True:
-            rule = box_rule(target, low, high, sizes)
+            rule = box_rule(target, low, high, sizes, stop.tol)
             posterior = rule.posterior().annotated(diagnostics=diagnostics)
             sizes = 2 * sizes
             room = min(stop.remaining, MOST_BOX_NODES)

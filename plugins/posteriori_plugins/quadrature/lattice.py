@@ -24,6 +24,9 @@ ENVELOPE_MARGIN, MOST_RISE = 1.15, 12
 # The most mass that is taken to lie on the wrong side of a cut.
 MOST_TILT = 0.4
 MOST_PROPOSALS = 2**16
+# Below this tol the points between nodes multiply, as its fourth root, by at most the second. Of
+# the added points this share goes to the tails.
+PLAIN_FILL_TOL, MOST_FILL_FACTOR, TAIL_SHARE = 0.01, 32, 0.6
 
 
 def null_rules(nodes: po.Array) -> po.Array:
@@ -68,12 +71,15 @@ class Lattice:
         The positions of the nodes with mass.
     contrasts
         `(m, len(nodes))`: the relative changes that turn the rule into each embedded rule.
+    beyond
+        For each of `nodes`, the mass outside the lattice that it stands for, relative to its own.
     """
 
     log_weights: po.Array
     place: Callable[[po.Array], po.Array]
     nodes: po.Array
     contrasts: po.Array
+    beyond: po.Array
 
     @functools.cached_property
     def node_logs(self) -> po.Array:
@@ -128,11 +134,13 @@ class Lattice:
 
 
 class Rule:
-    """Lattices whose weights add up to one target."""
+    """Lattices whose weights add up to one target, and the `tol` that they were made for."""
 
-    def __init__(self, target: po.Target, lattices: Sequence[Lattice]) -> None:
-        self.target, self.lattices = target, lattices
+    def __init__(self, target: po.Target, lattices: Sequence[Lattice], tol: float) -> None:
+        self.target, self.lattices, self.tol = target, lattices, tol
+        self._fill_factor = float(np.clip((PLAIN_FILL_TOL / tol) ** (1 / 4), 1, MOST_FILL_FACTOR))
         self._logs = np.concatenate([lattice.node_logs for lattice in lattices])
+        self._beyond = np.concatenate([lattice.beyond for lattice in lattices])
         self._edges = np.cumsum([0] + [len(lattice.nodes) for lattice in lattices])
         self._points = np.concatenate([lattice.place(lattice.nodes) for lattice in lattices])
         self._weights = np.exp(self._logs - self._logs.max())
@@ -140,7 +148,7 @@ class Rule:
         error = sum(np.exp(lattice.log_error - log_total) for lattice in lattices)
         self._tilt = min(error, MOST_TILT)
         self._weights /= self._weights.sum()
-        self._totals, self._centre = np.cumsum(self._weights), self._weights @ self._points
+        self._centre = self._weights @ self._points
 
     def posterior(self) -> po.Posterior:
         # Only a lattice that meets a support boundary has rules for it. The others are padded.
@@ -151,7 +159,12 @@ class Rule:
         with np.errstate(divide="ignore"):
             embedded = self._logs + np.log1p(contrasts)
         return po.Posterior.from_rule(
-            self.target, self._points, self._logs, embedded, fill=self.fill
+            self.target,
+            self._points,
+            self._logs,
+            embedded,
+            fill=self.fill,
+            fill_factor=self._fill_factor,
         )
 
     def _scatter(self, chosen: po.Array, offsets: po.Array) -> tuple[po.Array, po.Array]:
@@ -165,20 +178,35 @@ class Rule:
                 points[own] = lattice.place(positions)
         return points, ratios
 
+    def _allocation(self) -> po.Array:
+        """The share of the fill's points that falls in each node's cell.
+
+        It follows the mass, but for the part that goes to the tails. That is spread evenly in the
+        log of the mass of all lighter nodes, so every decade of rarity down to `tol` gets as many.
+        """
+        if not (share := TAIL_SHARE * (1 - 1 / self._fill_factor)):
+            return np.asarray(self._weights)
+        masses = self._weights * (1 + self._beyond)
+        order, tails = np.argsort(masses), np.empty_like(masses)
+        tails[order] = np.diff(np.log1p(np.cumsum(masses[order]) / self.tol), prepend=0)
+        return np.asarray((1 - share) * self._weights + share * tails / tails.sum())
+
     def fill(self, r: int, n: int, rng: np.random.Generator) -> tuple[po.Array, po.Array, po.Array]:
         """Evenly spread points from between the nodes, as `Posterior.from_rule` takes them."""
         dim, count = self.target.space.dim, np.arange(n)
-        marks = (count + rng.random((r, 1))).ravel() * (self._totals[-1] / n)
-        chosen = np.minimum(np.searchsorted(self._totals, marks), len(self._totals) - 1)
+        totals = np.cumsum(allocation := self._allocation())
+        marks = (count + rng.random((r, 1))).ravel() * (totals[-1] / n)
+        chosen = np.minimum(np.searchsorted(totals, marks), len(totals) - 1)
         offsets = (count[:, None] * STRIDES[:dim] + rng.random((r, 1, dim))).reshape(-1, dim)
         offsets -= np.floor(offsets) + 0.5
         # Nodes are stored along the last axis, so the marks themselves stratify it.
-        offsets[:, -1] = 0.5 - np.clip((self._totals[chosen] - marks) / self._weights[chosen], 0, 1)
+        offsets[:, -1] = 0.5 - np.clip((totals[chosen] - marks) / allocation[chosen], 0, 1)
         points, ratios = self._scatter(chosen, offsets)
-        logs = np.log(ratios)
+        logs = np.log(ratios * (self._weights[chosen] / allocation[chosen]))
         # What the rule itself cannot place, as at a jump, may lie on either side of any cut.
         tilted = logs[0] + self._tilt * np.sign(points - self._centre).T
-        return points, logs[0], np.concatenate([logs[1:], tilted])
+        extended = logs[0] + np.log1p(self._beyond[chosen])
+        return points, logs[0], np.vstack([logs[1:], tilted, extended])
 
     def sample(self, n: int, rng: np.random.Generator) -> po.Array:
         """Independent draws from the interpolated density, by rejection within each cell."""

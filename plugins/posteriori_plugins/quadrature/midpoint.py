@@ -15,7 +15,7 @@ def _place(space: po.Space, low: po.Array, widths: po.Array, positions: po.Array
     return space.unconstrain(low + (positions + 0.5) * widths)
 
 
-def box_rule(target: po.Target, low: po.Array, high: po.Array, sizes: po.Array) -> Rule:
+def box_rule(target: po.Target, low: po.Array, high: po.Array, sizes: po.Array, tol: float) -> Rule:
     """The midpoint rule, whose embedded rules also stand for the mass outside the box."""
     space, widths = target.space, (high - low) / sizes
     place = functools.partial(_place, space, low, widths)
@@ -27,7 +27,7 @@ def box_rule(target: po.Target, low: po.Array, high: po.Array, sizes: po.Array) 
     depth = np.minimum(nodes, sizes - 1 - nodes).T
     # Halving the end nodes keeps the box's own edge from passing for roughness.
     contrasts = null_rules(nodes) * np.where(depth == 0, 0.5, 1).prod(0)
-    ends = []
+    ends, outer_mass = [], np.zeros(len(nodes))
     for axis, size in enumerate(sizes):
         marginal = np.moveaxis(weights, axis, 0).reshape(size, -1).sum(1)
         for edge, inner, beyond in ((0, 1, -1), (size - 1, size - 2, size)):
@@ -38,6 +38,8 @@ def box_rule(target: po.Target, low: po.Array, high: po.Array, sizes: po.Array) 
                 # The support goes on, so continue the last two slabs as a geometric series.
                 ratio = min(marginal[edge] / max(marginal[inner], 1e-300), 1 - 1 / size)
                 ends.append(np.where(at_edge, TAIL_MARGIN * ratio / (1 - ratio), 0))
+                outer_mass += ends[-1]
             else:
                 ends.append(at_edge.astype(float) - at_inner)
-    return Rule(target, [Lattice(logs, place, nodes, np.concatenate([contrasts, ends]))])
+    lattice = Lattice(logs, place, nodes, np.concatenate([contrasts, ends]), outer_mass)
+    return Rule(target, [lattice], tol)

@@ -125,9 +125,10 @@ class ModeGrid:
         nodes = np.argwhere(known)
         # The shell from which the grid did not grow stands for all that lies beyond it.
         shell = (self.priorities[known] <= cutoff) | (np.abs(self.z(nodes)).max(1) > FARTHEST - 1)
-        contrasts = [null_rules(nodes), np.where(shell, TAIL_THICKNESS / self.step, 0)[None]]
+        beyond = np.where(shell, TAIL_THICKNESS / self.step, 0)
+        contrasts = [null_rules(nodes), beyond[None]]
         if (empty := self.log_densities == -np.inf).any():
             contrasts.append(boundary_null_rules(nodes, empty))
         logs = np.where(known, self.log_densities + known.ndim * math.log(self.step), -np.inf)
         place = functools.partial(_place, self.stretch, self.step, self.corner)
-        return Lattice(logs, place, nodes, np.concatenate(contrasts))
+        return Lattice(logs, place, nodes, np.concatenate(contrasts), beyond)

@@ -189,6 +189,6 @@ class AdaptiveTrapezoid:
     def _result(self) -> tuple[Rule, po.Posterior]:
         if not (grids := self._with_mass()):
             refuse_as_empty(self.target)
-        rule = Rule(self.target, [grid.lattice(self._cutoff) for grid in grids])
+        rule = Rule(self.target, [grid.lattice(self._cutoff) for grid in grids], self.stop.tol)
         diagnostics = self.found.diagnostics or self._divergence()
         return rule, rule.posterior().annotated(diagnostics=diagnostics)
