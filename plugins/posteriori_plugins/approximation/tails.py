@@ -48,8 +48,13 @@ class _Section(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def with_tails(target: po.Target, batch: PilotBatch, tol: float) -> DefensiveMixture | None:
-    """The batch's proposal with normals along its tails, if it misses variance that matters."""
+def with_tails(
+    target: po.Target, batch: PilotBatch, tol: float, *, is_rough: bool
+) -> DefensiveMixture | None:
+    """The batch's proposal with normals along its tails, if it misses variance that matters.
+
+    A rough density can hold anything between the steps, so none of its tails counts as reached.
+    """
     if target.space.dim > MOST_DIM or not batch.efficiency:
         return None
     weights = special.softmax(batch.values - batch.log_proposal)
@@ -58,15 +63,19 @@ def with_tails(target: po.Target, batch: PilotBatch, tol: float) -> DefensiveMix
     sd = np.sqrt(weights @ np.square(np.where(weights[:, None] > 0, natural - mean, 0)))
     z = np.nan_to_num((natural - mean) / sd)
     sides = np.clip(np.concatenate([z, -z], axis=1), 0, 1e6)
-    misplaced = np.abs(batch.excess) @ np.where(sides > TAIL_SDS, sides**2, 0)
+    misplaced = (weights if is_rough else np.abs(batch.excess)) @ np.where(
+        sides > TAIL_SDS, sides**2, 0
+    )
     worst = [i for i in np.argsort(-misplaced)[:MOST_TAILS] if misplaced[i] > MISPLACED_VARIANCE]
     if not worst:
         return None
     proposal, sections = batch.proposal, []
     bulk = match_moments(proposal.maps[0].gaussian, batch.points, weights)
-    for side in sides.T[worst]:
-        tail = weights * (side > TAIL_SDS - 1)
-        start = tail @ batch.points / tail.sum()
+    tails = weights * (sides.T[worst] > TAIL_SDS - 1)
+    starts = tails @ batch.points / tails.sum(1, keepdims=True)
+    if is_rough:  # Past a cliff there are no draws, but there may be a plateau.
+        starts = np.vstack([starts, 2 * bulk.mean - starts[0]])
+    for start in starts:
         axis = int(np.argmax(np.abs(start - bulk.mean) / bulk.sds))
         found = []
         for gaussian, value, log_mass in _along_marginal(target, bulk, start, axis):
@@ -75,7 +84,8 @@ def with_tails(target: po.Target, batch: PilotBatch, tol: float) -> DefensiveMix
             if not NEGLIGIBLE_VARIANCE < variance < math.inf:
                 break
             found.append(_Section(gaussian, variance, value - batch.log_evidence))
-        if sum(section.variance for section in found if _is_missed(proposal, section)) > tol:
+        missed = [section for section in found if is_rough or _is_missed(proposal, section)]
+        if sum(section.variance for section in missed) > tol:
             sections += found
     if not sections:
         return None

@@ -22,6 +22,7 @@ from posteriori_plugins.approximation.rqmc import (
     block_for,
 )
 from posteriori_plugins.approximation.tails import with_tails
+from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.modes.census import still_finding
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
@@ -94,22 +95,31 @@ class AdaptiveImportance(StagedIntegrator):
             if restarts == MOST_RESTARTS or stop.remaining < adaptation.spent:
                 state = state.with_doubts([still_finding(len(modes))])
                 break
-        if not (doubts or state.diagnostics) and stop.met_by(posterior):
-            posterior, doubts = _with_thin_tails(adaptation, posterior, stop)
+        proposal = adaptation.best.proposal
+        if not state.diagnostics and (tailed := _with_thin_tails(adaptation, stop.tol)):
+            proposal = tailed
+            if not doubts and stop.met_by(posterior):
+                posterior, doubts = _run_again(adaptation, tailed, posterior, stop)
         # A doubt about the model already explains a poor fit.
         if doubts and not any(doubt.fault == "model" for doubt in state.diagnostics):
             posterior = posterior.annotated(diagnostics=doubts)
         evaluated = EvaluatedPoints(adaptation.latest.points, adaptation.latest.values)
-        state = attrs.evolve(state, proposal=adaptation.best.proposal, evaluated=evaluated)
+        state = attrs.evolve(state, proposal=proposal, evaluated=evaluated)
         return state.with_posterior(posterior, stop)
 
 
-def _with_thin_tails(adaptation: ProposalAdaptation, first: po.Posterior, stop: po.Stop) -> Answer:
-    """A second run, if the first missed a tail that holds some of a variance."""
-    if len(adaptation.batches) == 1 or adaptation.proposal.maps[0].nested:
-        return first, []
-    if not (proposal := with_tails(adaptation.target, adaptation.latest, stop.tol)):
-        return first, []
+def _with_thin_tails(adaptation: ProposalAdaptation, tol: float) -> DefensiveMixture | None:
+    """A wider proposal, if the fitted one misses a tail that holds some of a variance."""
+    is_rough = not adaptation.modes[0].is_quadratic
+    if adaptation.proposal.maps[0].nested or (len(adaptation.batches) == 1 and not is_rough):
+        return None
+    return with_tails(adaptation.target, adaptation.latest, tol, is_rough=is_rough)
+
+
+def _run_again(
+    adaptation: ProposalAdaptation, proposal: DefensiveMixture, first: po.Posterior, stop: po.Stop
+) -> Answer:
+    """The answer from a wider proposal, or the first one in doubt if the budget is too short."""
     adaptation.proposal = proposal
     run = adaptation.begin_run(block_for(stop.tol), stop.remaining)
     if stop.remaining < TYPICAL_REPLICATES * run.each:

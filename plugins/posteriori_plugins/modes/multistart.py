@@ -82,11 +82,12 @@ class MultiStart:
         tally = self._count_basins(census)
         account = f"{tally.draws:,} starts, with about {tally.unseen:.1%} of their range unexplored"
         doubts = []
-        if tally.is_rugged and self.global_search:
+        keep_coming = tally.is_rugged or tally.still_finding
+        if keep_coming and self.global_search:
             draws, finished = self.global_search.extend(census)
             account = f"a global search of {tally.draws + draws:,} draws"
             doubts = [] if finished else [still_finding(len(census.modes))]
-        elif tally.is_rugged or tally.still_finding:
+        elif keep_coming:
             doubts = [still_finding(len(census.modes))]
         return as_modes(census, doubts, account)
 

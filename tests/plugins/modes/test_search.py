@@ -46,13 +46,15 @@ def test_all_the_mass_is_found(family, seed):
 
 @pytest.mark.parametrize("family", SLOW)
 @seeded(2)
-def test_a_rugged_model_is_right_or_in_doubt(family, seed):
+def test_a_rugged_model_is_right(family, seed):
     known = family(np.random.default_rng(seed))
-    post = quietly(known.target, rng=seed, tol=0.03)
-    if post.converged:
-        known.assert_matches(post)
-    else:
-        assert "unfinished_search" in codes(post)
+    known.assert_matches(po.infer(known.target, rng=seed, tol=0.03))
+
+
+def test_a_plateau_beyond_a_cliff_keeps_its_variance():
+    """A thousandth of this posterior's mass says that nothing changed, at any time."""
+    known = rugged.change_point(np.random.default_rng(902))
+    known.assert_matches(po.infer(known.target, rng=902, tol=0.03))
 
 
 def test_the_modes_are_listed_with_their_shares_and_saved(tmp_path):
@@ -153,8 +155,8 @@ def test_hopeless_chains_give_up_early_with_a_remedy_that_fits(has_gradient):
     target = po.from_log_density(
         log_density, {"x": po.real(4)}, vectorized=True, gradient=gradient if has_gradient else None
     )
-    post = quietly(target, method="tempering", rng=0)
+    post = quietly(target, method="tempering", rng=0, max_evaluations=600_000)
     assert "given up" in str(post.diagnostics[0])
-    assert post.evaluations < 2_000_000
+    assert post.evaluations < 450_000
     assert ("gradient" in post.diagnostics[0].remedy) != has_gradient
     assert "centred" not in post.diagnostics[0].remedy
