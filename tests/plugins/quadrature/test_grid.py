@@ -174,3 +174,37 @@ def test_refusals_cost_nothing(grid, params, error, words):
     target = po.from_log_density(lambda x: pytest.fail("evaluated"), params)
     with pytest.raises(error, match=words):
         po.infer(target, method=grid)
+
+
+@pytest.mark.parametrize(("power", "code"), [(0.3, "no_variance"), (-0.6, "improper")])
+def test_divergence_along_a_curved_tail_is_named(power, code):
+    def f(a, b):  # The marginal of a falls as |a| ** (-2 * power - 2).
+        return power * np.log(b) - b - b * a * a / 2
+
+    with pytest.warns(po.ConvergenceWarning):
+        post = po.infer(batched(f, {"a": po.real(), "b": po.positive()}), method="grid", rng=0)
+    assert [d.code for d in post.diagnostics] == [code]
+
+
+def test_errors_hold_where_the_support_ends_far_in_a_tail():
+    edge = 2.85
+    box = batched(
+        lambda x: np.where((np.abs(x) < edge).all(1), -(x * x).sum(1) / 2, -np.inf), po.real(2)
+    )
+    post = po.infer(box, method="grid", rng=0)
+    assert_holds(
+        post.log_evidence, math.log(2 * math.pi * stats.chi2.cdf(edge**2, 1) ** 2), errors=3
+    )
+
+
+def test_a_tail_is_followed_into_another_modes_share():
+    def f(x):
+        arms = stats.norm.logpdf(x[:, 0]) + stats.norm.logpdf(x[:, 1], x[:, 0] ** 2, 0.5)
+        return np.logaddexp(arms, stats.norm.logpdf(x, [0, 60], 4).sum(1))
+
+    class Known:
+        def find_modes(self, target, *, rng):
+            return po.Modes([po.LocalMode.at(target, point) for point in ([0, 0], [0, 60])])
+
+    post = po.infer(batched(f, po.real(2)), method=Grid(modes=Known()), tol=1e-5, rng=0)
+    assert_holds(post.log_evidence, math.log(2))
