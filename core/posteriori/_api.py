@@ -80,6 +80,7 @@ def infer(
     def job(
         monitored: MonitoredTarget, rng: np.random.Generator, stop: Stop
     ) -> tuple[Posterior, Doubts]:
+        monitored.passes_over_errors = True
         posterior = integrator.integrate(monitored, rng=rng, stop=stop)
         if not isinstance(posterior, Posterior):
             raise TypeError(f"{integrator!r} must return a Posterior, but gave {posterior!r:.80}.")

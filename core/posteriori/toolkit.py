@@ -2,6 +2,7 @@
 
 from posteriori._base.diagnostic import infinite_moment
 from posteriori._evaluation.monitored import precision, refuse_as_empty
+from posteriori._evaluation.noise import check_noise
 from posteriori._evaluation.views import TargetView, remaining
 from posteriori._methods.stages import StagedIntegrator, as_stage
 from posteriori._model.protocols import HasGradient, HasHessian, HasPrior, HasUnitCube
@@ -42,6 +43,7 @@ __all__ = [
     "TargetView",
     "as_stage",
     "budgeted",
+    "check_noise",
     "differences",
     "effective_size",
     "growth_factor",

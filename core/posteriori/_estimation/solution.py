@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from posteriori._base.diagnostic import Diagnostic, as_diagnostics
+from posteriori._base.diagnostic import Diagnostic, as_diagnostics, infinite_moment
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
 from posteriori._base.validation import as_count
@@ -137,11 +137,25 @@ class Solution:
         found, names, derived = np.array(self._moments), self.names, self.samples.derived
         found[0, names.constants] = self.weighted.table[names.constants, 0]
         found[1:, names.constants] = 0
+        found[3, self._rows_without(2)] = np.inf
+        found[1::2, self._rows_without(1)] = np.inf
         if derived is None or (between := self.interpolated.derived) is None:
             return found
         found = np.hstack([found, self.moments_of(derived, between)])
         found[1::2, [label in names.poles for label in names.layout.labels]] = np.inf
         return found
+
+    def _rows_without(self, order: int) -> list[int]:
+        """The parameters' rows that a diagnostic denies this moment, by entry or by name."""
+        if not any(diagnostic.about_moments for diagnostic in self.diagnostics):
+            return []
+        layout = self.names.fitted
+        named = [
+            name
+            for name in (*layout.shapes, *layout.labels)
+            if infinite_moment(name, order) in self.diagnostics
+        ]
+        return self.names.selected(named) if named else []
 
     def moments_of(self, table: Array, interpolated: Array) -> Array:
         """The same for other rows, given at the integrator's points and the interpolated ones."""

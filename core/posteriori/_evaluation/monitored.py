@@ -9,12 +9,14 @@ import numpy as np
 
 from posteriori._base.errors import BudgetExhausted, TargetError
 from posteriori._base.types import Array
+from posteriori._evaluation.breakdown import INQUIRY_COST, Breakdowns
 from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
 from posteriori._evaluation.journal import spans
+from posteriori._evaluation.prior_bound import PriorBound
 from posteriori._evaluation.views import TargetView
 from posteriori._model.model import Model
 from posteriori._model.protocols import Target
-from posteriori._model.user_density import VECTORIZED_RULE, pandas_hint
+from posteriori._model.user_density import RAISED_BY, VECTORIZED_RULE, pandas_hint
 
 DEFAULT_BUDGET = 4_000_000
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
@@ -22,6 +24,8 @@ KEPT_FAULTS = 100_000
 # A constant this far below the best value seen stands for zero density.
 SENTINEL_DEPTH = 80.0
 TRIAL_ROWS = 6
+# An exception at each of so many rows, before any has worked, is taken to be a fault of the program.
+SOUND_ROW_TRIES = 32
 # A batch is copied several times on its way to the function, so a larger one goes in blocks.
 MOST_NUMBERS_AT_ONCE = 2**22
 
@@ -37,7 +41,10 @@ class MonitoredTarget(TargetView):
     Attributes
     ----------
     faults
-        Batches of free points where the density was NaN or raised a domain error.
+        Batches of free points where the density was NaN, or raised an error that was passed over.
+    passes_over_errors
+        Whether any exception that is due to its point is a fault, as a domain error always is.
+        Whoever sets this must call `raise_error_at` for the faults that turn out to matter.
     lowest, highest
         The range of the finite values that the user's function returned.
     """
@@ -57,6 +64,8 @@ class MonitoredTarget(TargetView):
         self.evaluations = 0
         self.fault_count = 0
         self.faults: list[Array] = []
+        self.passes_over_errors = False
+        self._sound_row: Array | None = None
         self.lowest, self.highest = np.inf, -np.inf
         self._highest_total = -np.inf
         self._single = True
@@ -101,7 +110,42 @@ class MonitoredTarget(TargetView):
     def _counted(self, kind: str) -> Callable[[Array], Array] | None:
         if (function := getattr(self.target, kind, None)) is None:
             return None
-        return functools.partial(self.map, kind, function)
+        return functools.partial(self._derivative, kind, function)
+
+    def _derivative(self, kind: str, function: BatchFunction, points: Array) -> Array:
+        """An exception gives NaN if it comes only from points whose density is negligible."""
+        try:
+            return self.map(kind, function, points)
+        except Exception as error:
+            if not self._may_pass_over(error):
+                raise
+            needed = self.log_density(points) > self._highest_total - SENTINEL_DEPTH
+            if needed.all():
+                raise
+        kept = self.map(kind, function, points[needed])
+        found = np.full((len(points), *kept.shape[1:]), np.nan)
+        found[needed] = kept
+        return found
+
+    def _may_pass_over(self, error: Exception) -> bool:
+        """Whether it is the user's function that raised, and not the library or an executor."""
+        notes = getattr(error, "__notes__", ())
+        from_user = any(note.startswith(RAISED_BY) for note in notes)
+        return self.passes_over_errors and self.model is not None and from_user
+
+    def raise_error_at(self, faults: Array) -> None:
+        """Let the user's own exception through, if one was passed over at any of these points."""
+        if self.model:
+            strict = self.kernel.with_sound_row(None)
+            self.dispatcher.afresh(strict, self.space.natural(faults), 1)
+
+    @functools.cached_property
+    def _bound(self) -> PriorBound | None:
+        return PriorBound.of(self.model)
+
+    @functools.cached_property
+    def _breakdowns(self) -> Breakdowns | None:
+        return self._bound and Breakdowns(self._bound)
 
     def log_density(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)
@@ -119,16 +163,85 @@ class MonitoredTarget(TargetView):
             return np.concatenate([self.log_density(points[block]) for block in blocks])
         rows, total = self.model.base(points) if self.model else (points, np.zeros(len(points)))
         if (possible := np.isfinite(total)).all():
-            return self._screened(self._evaluate(rows), total, points)
+            return self._within_bound(points, rows, total)
         total[~possible] = -np.inf
         if possible.any():
-            found = self._evaluate(rows[possible])
-            total[possible] = self._screened(found, total[possible], points[possible])
+            total[possible] = self._within_bound(points[possible], rows[possible], total[possible])
         return total
+
+    def _within_bound(self, points: Array, rows: Array, base: Array) -> Array:
+        """The log density, taken as zero without a call where the prior rules a point out."""
+        excluded = self._bound.excluded(rows, base) if self._bound else None
+        if self._breakdowns and self._breakdowns.limits:
+            past = self._breakdowns.beyond(points, base)
+            excluded = past if excluded is None else excluded | past
+        if excluded is None:
+            return self._total(points, rows, base)
+        total = np.full(len(points), -np.inf)
+        if (kept := ~excluded).any():
+            total[kept] = self._total(points[kept], rows[kept], base[kept])
+        # The prior bounds nothing until the likelihood has shown what a point must compete with.
+        if self._has_only_zeros and excluded.any():
+            total[excluded] = self._total(points[excluded], rows[excluded], base[excluded])
+        return total
+
+    @property
+    def _has_only_zeros(self) -> bool:
+        """Whether every value so far is zero density, or one very low stand-in for it."""
+        return self.highest == -np.inf or self.lowest == self.highest < -SENTINEL_DEPTH
+
+    def _total(self, points: Array, rows: Array, base: Array) -> Array:
+        found = self._evaluate(rows)
+        if self._breakdowns:
+            parts = self._parts if self.remaining >= INQUIRY_COST else None
+            self._breakdowns.screen(points, found, base, parts)
+        total = self._screened(found, base, points)
+        if self._bound and self.highest > -np.inf:
+            self._bound.include(self._highest_total - self.highest)
+        return total
+
+    def _parts(self, points: Array) -> tuple[Array, Array]:
+        """The unscreened log likelihood, and the log prior."""
+        assert self.model is not None
+        rows, base = self.model.base(points)
+        if not np.isfinite(base).all():
+            return np.full(len(points), -np.inf), base
+        return self._call(rows), base
+
+    def _passing_over(self, rows: Array) -> Array:
+        """The kernel's values. After its first exception it is given a row that works."""
+        try:
+            return self.dispatcher.map("log_density", self.kernel, rows)
+        except Exception as error:
+            if not self._may_pass_over(error) or self.kernel.sound_row is not None:
+                raise
+            if (sound_row := self._find_sound_row(rows)) is None:
+                raise
+            first_error = error
+        self.kernel = self.kernel.with_sound_row(sound_row)
+        found = self.dispatcher.map("log_density", self.kernel, rows)
+        if not np.isnan(found).any():
+            raise first_error
+        return found
+
+    def _find_sound_row(self, rows: Array) -> Array | None:
+        """A row that has worked or, failing that, one of these or of the prior's that does."""
+        if self._sound_row is not None:
+            return self._sound_row
+        if self.from_unit_cube:
+            uniform = np.random.default_rng(0).random((SOUND_ROW_TRIES // 2, self.space.dim))
+            drawn, base = self.target.base(self.from_unit_cube(uniform))
+            rows = np.concatenate([drawn[np.isfinite(base)], rows])
+        for row in rows[:SOUND_ROW_TRIES]:
+            if self.kernel.failure(row) is None:
+                return np.array(row)
+        return None
 
     def _call(self, rows: Array) -> Array:
         self._spend(len(rows))
-        found = np.array(self.dispatcher.map("log_density", self.kernel, rows), dtype=float)
+        found = np.array(self._passing_over(rows), dtype=float)
+        if self._sound_row is None and (finite := np.isfinite(found)).any() and self.model:
+            self._sound_row = rows[finite.argmax()].copy()
         if self.model is None and (found.shape != (len(rows),) or (found == np.inf).any()):
             raise TargetError(
                 f"log_density must give one number below +inf for each of {len(rows)} points, "
@@ -163,11 +276,15 @@ class MonitoredTarget(TargetView):
         with np.errstate(invalid="ignore"):
             changed = finite & ~(np.abs(again - first) <= 1e-3 + rounding * np.abs(first))
         if changed.any():
+            if not np.array_equal(again, self._call(rows[best]), equal_nan=True):
+                # The function is random, which is for the verdict to weigh.
+                self._rows_checked = True
+                return
             at = changed.argmax()
             where = self.model.kernel.where(rows[best[at]]) if self.model else rows[best[at]]
             raise TargetError(
                 f"At {where} the log density was {first[at]:.9g} in one batch and {again[at]:.9g} "
-                f"in another, so it mixes rows or is random. {VECTORIZED_RULE}"
+                f"in another, so it mixes rows. {VECTORIZED_RULE}"
             )
 
     def _screened(self, found: Array, base: Array, points: Array) -> Array:

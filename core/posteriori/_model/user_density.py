@@ -1,5 +1,6 @@
 """Calling a user's log density, and checking what it returns."""
 
+import copy
 import itertools
 import traceback
 from collections.abc import Mapping
@@ -18,6 +19,8 @@ VECTORIZED_RULE = (
     "depend on that row alone: index with x[:, i] and sum with axis=-1, or leave vectorized off."
 )
 
+# How the note on an exception from a user's function begins.
+RAISED_BY = "Raised by the"
 BLOBS = (
     "If the others are emcee's blobs, return the log density alone, and compute them afterwards "
     "with post.derive(name=function)."
@@ -91,12 +94,22 @@ class UserDensity(UserFunction):
 
     Attributes
     ----------
+    sound_row
+        A row at which the function works. With one, any exception that is due to its point, and
+        not to the state of the program, gives NaN too.
     hid_nan
         Whether any call has done invalid arithmetic, such as the root of a negative number, and
         still given numbers. Each run watches a copy of its own.
     """
 
     hid_nan = False
+    sound_row: Array | None = None
+
+    def with_sound_row(self, row: Array | None) -> UserDensity:
+        """A copy, since workers keep the function that they were sent."""
+        twin = copy.copy(self)
+        twin.sound_row = row
+        return twin
 
     def __call__(self, rows: Array) -> Array:
         found, hid_nan = self.watched(rows)
@@ -133,14 +146,23 @@ class UserDensity(UserFunction):
         )
 
     def failure(self, row: Array) -> Exception | None:
-        """The domain error that the function raises at one row, if it raises one."""
+        """The exception that the function raises at one row, if it raises one."""
         try:
             with np.errstate(all="ignore"):
                 values = self.space.layout.split(row[None])
                 self.call(values if self.vectorized else {k: v[0] for k, v in values.items()})
-        except DOMAIN_ERRORS as error:
+        except Exception as error:
             return error
         return None
+
+    def _is_due_to(self, row: Array, error: Exception) -> bool:
+        """Whether the row fails in the same way again, while the sound row still works."""
+        return (
+            self.sound_row is not None
+            and not isinstance(error, MemoryError)
+            and type(self.failure(row)) is type(error)
+            and self.failure(self.sound_row) is None
+        )
 
     def _one_by_one(self, rows: Array, found: list[float]) -> Array:
         values = self.space.layout.split(rows)
@@ -155,8 +177,10 @@ class UserDensity(UserFunction):
             except DOMAIN_ERRORS:
                 result = np.nan
             except Exception as error:
-                error.add_note(f"Raised by the {self.role} at {self.where(rows[len(found)])}")
-                raise
+                if not self._is_due_to(rows[len(found)], error):
+                    error.add_note(f"{RAISED_BY} {self.role} at {self.where(rows[len(found)])}")
+                    raise
+                result = np.nan
             if not isinstance(result, float):
                 result = self._numbers(result, rows[len(found)][None])[0]
             found.append(result)
@@ -168,22 +192,29 @@ class UserDensity(UserFunction):
         except DOMAIN_ERRORS as error:
             if len(rows) == 1:
                 return np.array([np.nan])
-            # One bad point must not take its whole batch with it.
-            found = np.concatenate([self._together(half) for half in np.array_split(rows, 2)])
-            if not np.isnan(found).any():
+            if not np.isnan(found := self._in_halves(rows)).any():
                 raise TargetError(
                     f"The {self.role} fails on {len(rows)} points together, but on neither half "
                     f"of them: {error}.{pandas_hint(error)} {VECTORIZED_RULE}"
                 ) from error
             return found
         except Exception as error:
+            if len(rows) == 1 and self._is_due_to(rows[0], error):
+                return np.array([np.nan])
+            divisible = len(rows) > 1 and self.sound_row is not None
+            if divisible and np.isnan(found := self._in_halves(rows)).any():
+                return found
             error.add_note(
-                f"Raised by the {self.role}, called with vectorized=True on {len(rows)} points: "
+                f"{RAISED_BY} {self.role}, called with vectorized=True on {len(rows)} points: "
                 + describe(self.space.layout.split(rows))
                 + pandas_hint(error)
             )
             raise
         return self._numbers(result, rows)
+
+    def _in_halves(self, rows: Array) -> Array:
+        """One bad point must not take its whole batch with it."""
+        return np.concatenate([self._together(half) for half in np.array_split(rows, 2)])
 
     def _numbers(self, result: Any, rows: Array) -> Array:
         """One float for each row, out of whatever wrapper they came in."""

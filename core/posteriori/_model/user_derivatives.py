@@ -10,7 +10,7 @@ import numpy as np
 from posteriori._base.errors import DOMAIN_ERRORS, TargetError
 from posteriori._base.types import Array, Function
 from posteriori._base.validation import suggestion
-from posteriori._model.user_density import UserFunction
+from posteriori._model.user_density import RAISED_BY, UserFunction
 from posteriori._space.space import Space
 from posteriori._space.supports import Simplex
 
@@ -57,7 +57,7 @@ class UserDerivative(UserFunction):
                 return np.full((1, *[self.space.layout.size] * self.order), np.nan)
             return np.concatenate([self(half) for half in np.array_split(rows, 2)])
         except Exception as error:
-            error.add_note(f"Raised by the {self.role} at or after {self.where(rows[0])}")
+            error.add_note(f"{RAISED_BY} {self.role} at or after {self.where(rows[0])}")
             raise
         return self._read(result, len(rows))
 

@@ -34,6 +34,7 @@ def find_mode(
     """Run an optimizer, and attach names, sds, counts and the verdict."""
     space = target.space
     view: Target = target if jacobian else WithoutJacobian(target)
+    target.passes_over_errors = True
     mode = optimizer.maximize(view, rng=rng, start=start)
     if not isinstance(mode, Mode) or mode.point.shape != (space.dim,):
         raise TypeError(
@@ -46,6 +47,9 @@ def find_mode(
         if mode.converged:
             mode = mode if mode.curvature else _confirmed(mode, view)
             covariance = _covariance(mode, view) if mode.converged else covariance
+    if target.faults and not mode.converged:
+        faults = np.concatenate(target.faults)
+        target.raise_error_at(faults[[np.abs(faults - mode.point).max(1).argmin()]])
     diagnostics = mode.diagnostics
     if not (mode.converged or diagnostics):
         name, where = type(optimizer).__name__, space.describe(mode.point)

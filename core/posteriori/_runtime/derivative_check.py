@@ -32,6 +32,7 @@ def check_derivatives(target: MonitoredTarget) -> None:
     if not (unchecked := [d for d in given if isinstance(d, FreeDerivative) and not d.checked]):
         return
     apart = MonitoredTarget(target.target, 2**62, target.dispatcher.apart())
+    apart.passes_over_errors = True
     with np.errstate(all="ignore"):
         probes = list(_probes(apart))
         for derivative in unchecked if probes else ():

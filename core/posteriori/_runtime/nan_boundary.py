@@ -35,6 +35,7 @@ def check_nan_boundary(solution: Solution, target: MonitoredTarget) -> list[Diag
         nearest = nearest[last > np.sort(typical)[1] - FADED]
     if not len(nearest):
         return []
+    target.raise_error_at(faults[nearest])
     return [
         Diagnostic(
             f"The log density was NaN, or raised an error, at {target.fault_count:,} points, and "

@@ -20,6 +20,7 @@ from posteriori._evaluation.dispatch import HID_NAN, BatchFunction, Dispatcher, 
 from posteriori._evaluation.journal import Entry, Journal, Replay, generator_from, generator_state
 from posteriori._evaluation.monitored import MonitoredTarget
 from posteriori._model.protocols import Target
+from posteriori._model.user_density import UserDensity
 from posteriori._results.posterior import Posterior
 from posteriori._results.stop import Stop
 from posteriori._runtime.checkpoint import NEW_PATH, Checkpoint, CheckpointError
@@ -207,6 +208,12 @@ class Run:
     def _verify(self, entries: list[Entry]) -> None:
         for kind, function in self._functions().items():
             recorded = [entry for entry in entries if entry.kind == kind]
+            if isinstance(function, UserDensity) and any(
+                np.isnan(e.values).any() for e in recorded
+            ):
+                # A recorded NaN may stand for an exception that was passed over.
+                sound = (row for e in recorded for row in e.rows[np.isfinite(e.values)])
+                function = function.with_sound_row(next(sound, None))
             if recorded and (change := difference_in_values(self.dispatcher, function, recorded)):
                 path = self._settings.checkpoint
                 raise CheckpointError(

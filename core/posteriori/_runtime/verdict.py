@@ -1,18 +1,22 @@
 """The one step that judges every Posterior, whichever method made it."""
 
 import attrs
+import numpy as np
 
 from posteriori._analysis.verdict import held_to
 from posteriori._base.diagnostic import Diagnostic
 from posteriori._estimation.solution import Solution
 from posteriori._evaluation.hidden_nan import check_hidden_nan
 from posteriori._evaluation.monitored import MonitoredTarget
+from posteriori._evaluation.noise import check_noise
 from posteriori._results.stop import Stop
 from posteriori._runtime.nan_boundary import check_nan_boundary
 from posteriori._runtime.saturation import with_saturation
 
 # An honest likelihood that ignores its parameters is hardly ever a whole number this low.
 HIGHEST_STAND_IN = -999
+# Noise of this sd, over steps of so many posterior sds, is named as a cause of a method's failure.
+TROUBLING_NOISE, NOISE_STEP = 0.01, 1e-6
 
 
 def judge(solution: Solution, target: MonitoredTarget, stop: Stop) -> Solution:
@@ -23,13 +27,22 @@ def judge(solution: Solution, target: MonitoredTarget, stop: Stop) -> Solution:
     if not any(diagnostic.improper for diagnostic in found):
         points, weighted = solution.points, solution.weighted
         found += check_hidden_nan(target, lambda n, rng: points[weighted.resample(n, rng)])
-    solution = attrs.evolve(
-        solution,
-        diagnostics=found,
-        evaluations=target.evaluations,
-        details={"route": tuple(stop.status.route), **solution.details},
-    )
-    return held_to(solution, stop.tol, spent=target.remaining < 0.5 * target.budget)
+    details = {"route": tuple(stop.status.route), **solution.details}
+    if target.fault_count:
+        details["failed_evaluations"] = target.fault_count
+    solution = attrs.evolve(solution, diagnostics=found, details=details)
+    solution = held_to(solution, stop.tol, spent=target.remaining < 0.5 * target.budget)
+    found = [*_check_noise(solution, target), *solution.diagnostics]
+    return attrs.evolve(solution, diagnostics=found, evaluations=target.evaluations)
+
+
+def _check_noise(solution: Solution, target: MonitoredTarget) -> list[Diagnostic]:
+    """Whether noise may be why a method failed, if no fault of the model is known."""
+    if {diagnostic.fault for diagnostic in solution.diagnostics} != {"method"}:
+        return []
+    points, weights = solution.points, solution.weights
+    sds = np.sqrt(weights @ np.square(points - weights @ points))
+    return check_noise(target, points[weights.argmax()], NOISE_STEP * sds, TROUBLING_NOISE)
 
 
 def _check_constant(target: MonitoredTarget) -> list[Diagnostic]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 import posteriori as po
+from posteriori.toolkit import check_noise
 from posteriori_plugins.modes.climbers import ENDLESS_WIDTH, is_endless
 
 # A log beyond this is within a few steps of overflow, and so is any larger number than the next.
@@ -11,6 +12,8 @@ ENDLESS_LOG, ENDLESS_VALUE = 300.0, 1e100
 MOST_INFLATION = 1e10
 # A log density that changes by less than this is flat.
 FLAT = 0.01
+# Noise of a larger sd, over steps of this relative size, leaves a climb nothing to go by.
+MOST_NOISE, NOISE_STEP = 0.2, 1e-11
 # The parameters named for a direction: at most so many, each with this share of the largest part.
 MOST_LABELS, LEAST_PART = 8, 0.1
 
@@ -41,8 +44,12 @@ def improper(labels: list[str], flat: bool) -> po.Diagnostic:
 
 
 def check_degenerate(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
-    """A direction in which the climb found no end, or no curvature at all."""
+    """A direction in which the climb found no end or no curvature, or noise that misled it."""
     space, point, gaussian = target.space, mode.point, mode.gaussian
+    if not mode.is_quadratic and (
+        noisy := check_noise(target, point, NOISE_STEP * (np.abs(point) + 1), MOST_NOISE)
+    ):
+        return noisy
     if (risen := ~space.linear & (point > ENDLESS_LOG)).any():
         # A density that ignores a positive parameter rises for ever in its log.
         ends = po.WithoutJacobian(target).log_density(np.stack([point, point * ~risen]))

@@ -51,6 +51,7 @@ def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po
     space, natural = target.space, po.WithoutJacobian(target)
     if (
         space.dim == 1
+        or getattr(target, "normalised", False)
         or all(mode.neck for mode in endpoints)
         or (len(endpoints) == 1 and endpoints[0].is_quadratic)
     ):

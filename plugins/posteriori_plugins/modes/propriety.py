@@ -11,7 +11,7 @@ from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.profiles import check_neck, check_ridge
 from posteriori_plugins.modes.rays import check_tails
 
-# The checks take up to about this many evaluations for each dimension, and are skipped without them.
+# The checks take about this many evaluations for each dimension, and are skipped without them.
 COST_PER_DIM = 20
 
 
@@ -39,7 +39,7 @@ def check_propriety(target: po.Target, modes: Sequence[po.LocalMode]) -> list[po
     if remaining(target) < COST_PER_DIM * target.space.dim:
         return []
     doubts = check_degenerate(target, modes[0]) or check_tails(target, modes[0])
-    if any(doubt.improper for doubt in doubts):
+    if not all(doubt.about_moments for doubt in doubts):
         return doubts
     return check_ridge(target, modes) or check_neck(target, modes[0]) or doubts
 

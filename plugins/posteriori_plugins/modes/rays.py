@@ -1,11 +1,13 @@
 """Probing far along rays from a mode, for mass or moments that never stop adding up."""
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import infinite_moment
+from posteriori.toolkit import infinite_moment, remaining
 from posteriori_plugins.modes.degeneracy import FLAT, chief_labels, improper
 
 # How far a ray goes, in sds of a linear coordinate, or in the log or logit of any other.
@@ -18,13 +20,19 @@ LEAST_DECAY = 0.02
 RECEDING = 4.0
 # The offset of a ray's origin alone may lower a flat ray this far.
 NEAR_THE_TOP = 0.2
-MOST_CONES = 4
-# How many of the entries without moments are named.
-MOST_NAMED = 3
+# The points of a ray, as shares of its length in the log.
+SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])[:, None]
+# A ray is left where its part in a variance has a lower log than this, which a likelihood that is
+# somewhat higher there than at the mode does not make up for.
+HOPELESS = -30.0
+# Cones pair each of so many scales with each of so many linear parameters, and with all of them.
+MOST_SCALES, MOST_BLOCKS = 4, 3
+# The power of the width that a scale may be: an sd, a variance or a precision.
+SCALE_POWERS = (1, 2, -2)
 
 
 class Rays(NamedTuple):
-    """A middling and a far point on each of several paths from a mode, `(2, paths, dim)`.
+    """Ever further points on each of several paths from a mode, `(len(SHARES), paths, dim)`.
 
     `log_volumes` is the room that each point stands for, over the room at the mode.
     """
@@ -38,8 +46,8 @@ class Rays(NamedTuple):
         oblique = gaussian.root @ np.cos(np.arange(space.dim) ** 2) / space.dim**0.5
         origin = gaussian.mean + oblique / 4
         parts = [_lines(space, gaussian, origin)]
-        if space.dim > 1 and space.linear.any():
-            parts.append(_cones(space, origin, oblique / 2))
+        if space.dim > 1:
+            parts += [_cones(space, origin, oblique / 2, block) for block in _linear_blocks(space)]
         return cls(*(np.concatenate(fields, axis=1) for fields in zip(*parts, strict=True)))
 
 
@@ -52,17 +60,28 @@ def _lines(space: po.Space, gaussian: po.Gaussian, origin: po.Array) -> Rays:
     log_steps = np.abs(steps[:, ~space.linear]).max(1, initial=1e-300)
     reach = np.minimum(FARTHEST_LOG / log_steps, FARTHEST_SDS)
     along_a_log = reach < FARTHEST_SDS
-    lengths = np.stack([np.where(along_a_log, reach / 2, np.sqrt(reach)), reach])
+    lengths = np.where(along_a_log, reach * SHARES, reach**SHARES)
     return Rays(origin + lengths[..., None] * steps, np.log(np.where(along_a_log, reach, lengths)))
 
 
-def _cones(space: po.Space, origin: po.Array, direction: po.Array) -> Rays:
-    """Widening in all linear coordinates at once, alone or as one scale grows with them."""
-    growth = np.log([[FARTHEST_SDS**0.5], [FARTHEST_SDS]])
-    scales = np.eye(space.dim)[~space.linear & ~space.boxed][:MOST_CONES]
-    points = origin + np.exp(growth)[..., None] * direction * space.linear
-    points = points + growth[..., None] * np.vstack([np.zeros(space.dim), scales])
-    return Rays(points, np.repeat(space.linear.sum() * growth, points.shape[1], axis=1))
+def _linear_blocks(space: po.Space) -> list[po.Array]:
+    """Masks of the coordinates that may widen together: all the linear, and each parameter's."""
+    blocks = []
+    for columns in space.columns.values():
+        block = np.zeros(space.dim, dtype=bool)
+        block[columns] = space.linear[columns]
+        if block.any():
+            blocks.append(block)
+    return [space.linear, *blocks[:MOST_BLOCKS]] if len(blocks) > 1 else blocks
+
+
+def _cones(space: po.Space, origin: po.Array, direction: po.Array, block: po.Array) -> Rays:
+    """Widening in a block of linear coordinates, alone or as one scale keeps pace with them."""
+    growth = SHARES * np.log(FARTHEST_SDS)
+    scales = np.eye(space.dim)[~space.linear & ~space.boxed][:MOST_SCALES]
+    paces = np.vstack([np.zeros(space.dim), *(power * scales for power in SCALE_POWERS)])
+    points = origin + np.exp(growth)[..., None] * direction * block + growth[..., None] * paces
+    return Rays(points, np.repeat(block.sum() * growth, len(paces), axis=1))
 
 
 def _diverges(terms: po.Array) -> po.Array:
@@ -70,18 +89,50 @@ def _diverges(terms: po.Array) -> po.Array:
     return np.asarray((far > NEGLIGIBLE) & (far > middle - LEAST_DECAY))
 
 
+def _log_distances(space: po.Space, gaussian: po.Gaussian, points: po.Array) -> po.Array:
+    """How far each natural entry is from the mode's, in its own spreads."""
+    here = space.natural(gaussian.mean[None])
+    spread = np.abs(space.natural(gaussian.mean + gaussian.root.T) - here).max(0) + 1e-300
+    there = space.natural(points.reshape(-1, space.dim)).reshape(*points.shape[:-1], -1)
+    return np.asarray(np.log(np.abs(there - here) / spread + 1e-300))
+
+
+def _allowed_by_prior(target: po.Target, mode: po.LocalMode, rays: Rays) -> Rays:
+    """The rays at whose ends the prior alone leaves a part in the mass or in a variance."""
+    if (log_prior := getattr(target, "log_prior", None)) is None:
+        return rays
+    heights = log_prior(np.vstack([mode.point, rays.points[-1]]))
+    farthest = _log_distances(target.space, mode.gaussian, rays.points[-1]).max(1, initial=0)
+    allowed = heights[1:] - heights[0] + rays.log_volumes[-1] + 2 * farthest > HOPELESS
+    return Rays(rays.points[:, allowed], rays.log_volumes[:, allowed])
+
+
+def _heights(target: po.Target, mode: po.LocalMode, rays: Rays, order: Iterable[int]) -> po.Array:
+    """The log density over the mode's at the points in this order, until each ray is too low."""
+    heights = np.full(rays.log_volumes.shape, -np.inf)
+    high = np.ones(heights.shape[1], dtype=bool)
+    for at in order:
+        if not 0 < high.sum() <= remaining(target):
+            break
+        heights[at, high] = target.log_density(rays.points[at, high]) - mode.log_density
+        # A second moment gains at most this much from distance.
+        high &= heights[at] + rays.log_volumes[-1] + 2.5 * FARTHEST_LOG > NEGLIGIBLE
+    return heights
+
+
 def check_tails(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
-    """Name what diverges: the mass, or else the means and variances."""
-    space, rays = target.space, Rays.out_of(target.space, mode.gaussian)
-    far_heights = target.log_density(rays.points[1]) - mode.log_density
-    # A second moment gains at most this much from distance, so lower rays need no second look.
-    suspect = far_heights + rays.log_volumes[1] + 2.5 * FARTHEST_LOG > NEGLIGIBLE
-    if not suspect.any():
-        return []
-    points = rays.points[:, suspect]
-    heights = np.stack([target.log_density(points[0]) - mode.log_density, far_heights[suspect]])
-    masses = heights + rays.log_volumes[:, suspect]
-    if (unbounded := _diverges(masses)).any():
+    """Name what diverges: the mass, unless the prior is proper, or else the means and variances."""
+    space, proper = target.space, getattr(target, "normalised", False)
+    rays = _allowed_by_prior(target, mode, Rays.out_of(space, mode.gaussian))
+    # Only a density with no proper prior can fall and then rise again without end.
+    heights = _heights(target, mode, rays, range(len(SHARES)) if proper else (-1, -2))
+    # Each ray is judged by its last two points with density, since a formula may fail further out.
+    last = np.where(heights > -np.inf, np.arange(len(SHARES))[:, None], 0).max(0)
+    paths = np.flatnonzero((last > 0) & (heights[last - 1, np.arange(len(last))] > -np.inf))
+    pairs = np.stack([last[paths] - 1, last[paths]]), paths
+    points, heights = rays.points[pairs], heights[pairs]
+    masses = heights + rays.log_volumes[pairs]
+    if not proper and (unbounded := _diverges(masses)).any():
         ray = np.where(unbounded, heights[1], -np.inf).argmax()
         moved = (points[1, ray] - mode.point) / mode.gaussian.sds
         labels = chief_labels(space, moved)
@@ -95,13 +146,18 @@ def check_tails(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
 def _missing_moments(
     space: po.Space, gaussian: po.Gaussian, points: po.Array, log_masses: po.Array
 ) -> list[po.Diagnostic]:
-    here = space.natural(gaussian.mean[None])
-    spread = np.abs(space.natural(gaussian.mean + gaussian.root.T) - here).max(0) + 1e-300
-    there = space.natural(points.reshape(-1, space.dim)).reshape(*log_masses.shape, -1)
-    distance = np.log(np.abs(there - here) / spread + 1e-300)
+    """A diagnostic for each entry without a moment, or one for a parameter that is all such."""
+    if not log_masses.size:
+        return []
+    distance = _log_distances(space, gaussian, points)
     receding = (distance[1] > distance[0] + RECEDING) & (distance[1] > 2 * RECEDING)
     no_mean, no_variance = (
         (_diverges(log_masses[..., None] + order * distance) & receding).any(0) for order in (1, 2)
     )
-    entries = [*np.flatnonzero(no_mean), *np.flatnonzero(no_variance & ~no_mean)][:MOST_NAMED]
-    return [infinite_moment(space.layout.labels[i], 1 if no_mean[i] else 2) for i in entries]
+    found = []
+    for order, missing in ((1, no_mean), (2, no_variance & ~no_mean)):
+        for name, columns in space.layout.columns.items():
+            labels = itertools.compress(space.layout.labels[columns], missing[columns])
+            named = [name] if missing[columns].all() else labels
+            found += [infinite_moment(label, order) for label in named]
+    return found
