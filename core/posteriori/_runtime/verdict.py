@@ -17,6 +17,8 @@ from posteriori._runtime.saturation import with_saturation
 HIGHEST_STAND_IN = -999
 # Noise of this sd, over steps of so many posterior sds, is named as a cause of a method's failure.
 TROUBLING_NOISE, NOISE_STEP = 0.01, 1e-6
+# A shorter run is not charged for that check: its budget is cause enough.
+LONG_RUN = 2000
 
 
 def judge(solution: Solution, target: MonitoredTarget, stop: Stop) -> Solution:
@@ -39,6 +41,8 @@ def judge(solution: Solution, target: MonitoredTarget, stop: Stop) -> Solution:
 def _check_noise(solution: Solution, target: MonitoredTarget) -> list[Diagnostic]:
     """Whether noise may be why a method failed, if no fault of the model is known."""
     if {diagnostic.fault for diagnostic in solution.diagnostics} != {"method"}:
+        return []
+    if target.evaluations < LONG_RUN:
         return []
     points, weights = solution.points, solution.weights
     sds = np.sqrt(weights @ np.square(points - weights @ points))

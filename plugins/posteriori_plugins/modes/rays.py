@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import infinite_moment, remaining
+from posteriori.toolkit import check_noise, infinite_moment, remaining
 from posteriori_plugins.modes.degeneracy import FLAT, chief_labels, improper
 
 # How far a ray goes, in sds of a linear coordinate, or in the log or logit of any other.
@@ -25,6 +25,8 @@ SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])[:, None]
 # A ray is left where its part in a variance has a lower log than this, which a likelihood that is
 # somewhat higher there than at the mode does not make up for.
 HOPELESS = -30.0
+# Noise at the end of a ray is measured over steps of this share of its length.
+NOISE_STEP = 1e-8
 # Cones pair each of so many scales with each of so many linear parameters, and with all of them.
 MOST_SCALES, MOST_BLOCKS = 4, 3
 # The power of the width that a scale may be: an sd, a variance or a precision.
@@ -128,6 +130,10 @@ def check_tails(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
     heights = _heights(target, mode, rays, range(len(SHARES)) if proper else (-1, -2))
     # Each ray is judged by its last two points with density, since a formula may fail further out.
     last = np.where(heights > -np.inf, np.arange(len(SHARES))[:, None], 0).max(0)
+    for path in np.flatnonzero((last > 1) & proper):
+        end = rays.points[last[path], path]
+        if check_noise(target, end, NOISE_STEP * (mode.point - end), LEAST_DECAY):
+            last[path] -= 1
     paths = np.flatnonzero((last > 0) & (heights[last - 1, np.arange(len(last))] > -np.inf))
     pairs = np.stack([last[paths] - 1, last[paths]]), paths
     points, heights = rays.points[pairs], heights[pairs]
