@@ -11,12 +11,13 @@ from posteriori._base.errors import BudgetExhausted, TargetError
 from posteriori._base.types import Array
 from posteriori._evaluation.breakdown import INQUIRY_COST, Breakdowns
 from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
+from posteriori._evaluation.exceptions import find_sound_row, is_from_user
 from posteriori._evaluation.journal import spans
 from posteriori._evaluation.prior_bound import PriorBound
 from posteriori._evaluation.views import TargetView
 from posteriori._model.model import Model
 from posteriori._model.protocols import Target
-from posteriori._model.user_density import RAISED_BY, VECTORIZED_RULE, pandas_hint
+from posteriori._model.user_density import VECTORIZED_RULE, pandas_hint
 
 DEFAULT_BUDGET = 4_000_000
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
@@ -24,8 +25,6 @@ KEPT_FAULTS = 100_000
 # A constant this far below the best value seen stands for zero density.
 SENTINEL_DEPTH = 80.0
 TRIAL_ROWS = 6
-# An exception at each of so many rows, before any has worked, is taken to be a fault of the program.
-SOUND_ROW_TRIES = 32
 # A batch is copied several times on its way to the function, so a larger one goes in blocks.
 MOST_NUMBERS_AT_ONCE = 2**22
 
@@ -117,7 +116,7 @@ class MonitoredTarget(TargetView):
         try:
             return self.map(kind, function, points)
         except Exception as error:
-            if not self._may_pass_over(error):
+            if not (self.passes_over_errors and is_from_user(error)):
                 raise
             needed = self.log_density(points) > self._highest_total - SENTINEL_DEPTH
             if needed.all():
@@ -126,12 +125,6 @@ class MonitoredTarget(TargetView):
         found = np.full((len(points), *kept.shape[1:]), np.nan)
         found[needed] = kept
         return found
-
-    def _may_pass_over(self, error: Exception) -> bool:
-        """Whether it is the user's function that raised, and not the library or an executor."""
-        notes = getattr(error, "__notes__", ())
-        from_user = any(note.startswith(RAISED_BY) for note in notes)
-        return self.passes_over_errors and self.model is not None and from_user
 
     def raise_error_at(self, faults: Array) -> None:
         """Let the user's own exception through, if one was passed over at any of these points."""
@@ -145,7 +138,12 @@ class MonitoredTarget(TargetView):
 
     @functools.cached_property
     def _breakdowns(self) -> Breakdowns | None:
-        return self._bound and Breakdowns(self._bound)
+        return Breakdowns(self._bound) if self._bound else None
+
+    @property
+    def typical_log_prior(self) -> float | None:
+        """The lower quartile of the log prior at its own draws, if it can be drawn from."""
+        return self._bound.typical if self._bound else None
 
     def log_density(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)
@@ -213,29 +211,18 @@ class MonitoredTarget(TargetView):
         try:
             return self.dispatcher.map("log_density", self.kernel, rows)
         except Exception as error:
-            if not self._may_pass_over(error) or self.kernel.sound_row is not None:
+            if not (self.passes_over_errors and self.model and is_from_user(error)):
                 raise
-            if (sound_row := self._find_sound_row(rows)) is None:
+            if self._sound_row is None:
+                self._sound_row = find_sound_row(self.model, rows)
+            if self._sound_row is None or self.kernel.sound_row is not None:
                 raise
             first_error = error
-        self.kernel = self.kernel.with_sound_row(sound_row)
+        self.kernel = self.kernel.with_sound_row(self._sound_row)
         found = self.dispatcher.map("log_density", self.kernel, rows)
         if not np.isnan(found).any():
             raise first_error
         return found
-
-    def _find_sound_row(self, rows: Array) -> Array | None:
-        """A row that has worked or, failing that, one of these or of the prior's that does."""
-        if self._sound_row is not None:
-            return self._sound_row
-        if self.from_unit_cube:
-            uniform = np.random.default_rng(0).random((SOUND_ROW_TRIES // 2, self.space.dim))
-            drawn, base = self.target.base(self.from_unit_cube(uniform))
-            rows = np.concatenate([drawn[np.isfinite(base)], rows])
-        for row in rows[:SOUND_ROW_TRIES]:
-            if self.kernel.failure(row) is None:
-                return np.array(row)
-        return None
 
     def _call(self, rows: Array) -> Array:
         self._spend(len(rows))

@@ -38,8 +38,8 @@ def check_noise(target: Target, point: Array, step: Array, limit: float) -> list
         return []
     return [
         Diagnostic(
-            f"The log density is noisy: at all but identical points near "
-            f"{target.space.describe(point)} it varies by about {noise:.1g}, which hides its shape.",
+            "The log density is noisy: at all but identical points near "
+            f"{target.space.describe(point)} it varies by {noise:.1g}, which hides the shape.",
             "If it is simulated, as by a particle filter, use more simulations and the same random "
             "numbers in every call. If it comes from a solver, tighten the solver's tolerances. "
             "Otherwise look for cancellation in the formula.",

@@ -4,8 +4,11 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import refuse_as_empty, remaining
+from posteriori_plugins.optimization.bounded_steps import too_far
 
 FIRST_LOOK = 96
+# One point in so many lies near the start or the origin, whatever the prior.
+GUESS_EVERY = 4
 SEARCH_ROUNDS = (512, 4096, 16384)
 
 
@@ -17,10 +20,11 @@ def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
     scales = np.exp(np.clip(rng.normal(0, 1.5, (n, 1)), -1.5, 4))
     points *= np.where(space.linear, scales, np.where(space.boxed, 1, np.clip(scales, 1, 2)))
     if (start := getattr(target, "start", None)) is not None:
-        points[::4] = start + 0.1 * points[::4] * np.where(space.linear, np.abs(start) + 1e-3, 1)
+        sizes = np.where(space.linear, np.abs(start) + 1e-3, 1)
+        points[::GUESS_EVERY] = start + 0.1 * points[::GUESS_EVERY] * sizes
     if from_prior := getattr(target, "from_unit_cube", None):
         # A vague prior's draws are nearly all absurd, so some points stay near the origin.
-        drawn = np.arange(n) % 4 > 0
+        drawn = np.arange(n) % GUESS_EVERY > 0
         points[drawn] = from_prior(uniform[drawn])
     return np.asarray(points)
 
@@ -47,6 +51,10 @@ def initial_points(target: po.Target, rng: np.random.Generator) -> tuple[po.Arra
     points[0] = 0
     if (start := getattr(target, "start", None)) is not None:
         points[1] = start
+    # The origin may be nowhere near the prior.
+    guesses = np.arange(0, FIRST_LOOK, GUESS_EVERY)
+    far = too_far(target, points[None, guesses], None if start is None else start[None])[0]
+    points = np.delete(points, guesses[far], axis=0)
     values = target.log_density(points)
     for size in SEARCH_ROUNDS:
         # One very low constant everywhere is a stand-in for zero density.
