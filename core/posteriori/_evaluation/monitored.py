@@ -169,7 +169,7 @@ class MonitoredTarget(TargetView):
 
     def _within_bound(self, points: Array, rows: Array, base: Array) -> Array:
         """The log density, taken as zero without a call where the prior rules a point out."""
-        excluded = self._bound.excluded(rows, base) if self._bound else None
+        excluded = self._bound.excluded(points, rows, base) if self._bound else None
         if self._breakdowns and self._breakdowns.limits:
             past = self._breakdowns.beyond(points, base)
             excluded = past if excluded is None else excluded | past
@@ -193,9 +193,12 @@ class MonitoredTarget(TargetView):
         if self._breakdowns:
             parts = self._parts if self.remaining >= INQUIRY_COST else None
             self._breakdowns.screen(points, found, base, parts)
+        record = self._highest_total
         total = self._screened(found, base, points)
         if self._bound and self.highest > -np.inf:
             self._bound.include(self._highest_total - self.highest)
+            if self._highest_total > record:
+                self._bound.note_best(points[total.argmax()])
         return total
 
     def _parts(self, points: Array) -> tuple[Array, Array]:

@@ -11,6 +11,8 @@ PRIOR_DRAWS = 16
 FIRST_DEPTH = 40.0
 # It stays this share of that depth beyond every point tried.
 STEP = 0.1
+# A value is ordinary within this many times the distance of the farthest draw, or of a best point.
+ORDINARY = 2.0
 
 
 class PriorBound:
@@ -19,6 +21,9 @@ class PriorBound:
     Data can overwhelm a prior, so the bound is always twice as deep as the log prior at which the
     highest likelihood seen would match the best density seen. It also gives way, a step at a time,
     to a climb towards a mode that is not yet the best.
+
+    A point of ordinary values is never excluded, however unlikely they are together, as beside a
+    funnel's neck. The likelihood can take them, and a climb needs the slope there.
 
     Attributes
     ----------
@@ -31,7 +36,8 @@ class PriorBound:
     def __init__(self, model: Model, draws: Array) -> None:
         rows, log_prior = model.base(draws)
         self.typical = float(np.sort(log_prior)[len(draws) // 4])
-        self.sds = _centre_and_spread(draws)[1]
+        self._middle, self.sds = _centre_and_spread(draws)
+        self._ordinary = ORDINARY * np.abs(draws - self._middle).max(0)
         self._centre, self._spread = _centre_and_spread(rows)
         self._depth = FIRST_DEPTH + model.space.dim
         self._least = self.typical - self._depth
@@ -54,12 +60,17 @@ class PriorBound:
         if log_prior > -np.inf:
             self._least = min(self._least, 2 * log_prior - self.typical - self._depth)
 
-    def excluded(self, rows: Array, log_prior: Array) -> Array | None:
-        """Which rows of natural values lie beyond the bound, or None if none does."""
+    def note_best(self, point: Array) -> None:
+        """Take this free point's values as ordinary."""
+        self._ordinary = np.maximum(self._ordinary, ORDINARY * np.abs(point - self._middle))
+
+    def excluded(self, points: Array, rows: Array, log_prior: Array) -> Array | None:
+        """Which free points, with these natural rows, lie beyond the bound. None if none does."""
         step = STEP * self._depth
         if log_prior.min() > self._least + step:
             return None
         low = np.flatnonzero(log_prior <= self._least + step)
+        low = low[(np.abs(points[low] - self._middle) > self._ordinary).any(1)]
         weights = log_prior[low] + self._log_leverage(rows[low])
         beyond = weights < self._least
         self._least = min(self._least, weights[~beyond].min(initial=np.inf) - step)

@@ -10,6 +10,7 @@ from posteriori._base.errors import BudgetExhausted
 from posteriori._base.types import Array, Values
 from posteriori._evaluation.hidden_nan import check_hidden_nan
 from posteriori._evaluation.monitored import MonitoredTarget
+from posteriori._evaluation.noise import check_noise
 from posteriori._methods.protocols import Optimizer
 from posteriori._model.protocols import Target
 from posteriori._numerics.bounds import labels_on_bounds, root_on_bounds
@@ -22,6 +23,8 @@ from posteriori._results.mode import Mode
 SHORT_OF_MODE = 0.01
 # An axis without curvature leaves an entry its sd if it moves it by less than this share of it.
 UNMOVED = 1e-3
+# Noise of this sd, over steps of this relative size, is named as a cause of an optimizer's failure.
+TROUBLING_NOISE, NOISE_STEP = 0.01, 1e-11
 
 
 def find_mode(
@@ -56,6 +59,9 @@ def find_mode(
         cause = f"{name} stopped at {where}, short of a mode."
         remedy = 'Try another start=, or method="newton".'
         diagnostics = (Diagnostic(cause, remedy, code="no_mode"),)
+    if not (mode.converged or any(diagnostic.code == "noisy" for diagnostic in diagnostics)):
+        step = NOISE_STEP * (np.abs(mode.point) + 1)
+        diagnostics = (*check_noise(target, mode.point, step, TROUBLING_NOISE), *diagnostics)
     if hidden := check_hidden_nan(target, lambda n, rng: mode.point[None]):
         mode, diagnostics = attrs.evolve(mode, converged=False), (*hidden, *diagnostics)
     held = mode.curvature.held if mode.curvature else np.zeros(space.dim, dtype=bool)

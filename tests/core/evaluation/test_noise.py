@@ -37,3 +37,8 @@ def test_slight_noise_is_named_only_if_the_run_fails():
 )
 def test_jumps_kinks_and_trends_are_not_noise(function):
     assert noise_along(function, np.zeros(1), np.ones(1)) == 0
+
+
+def test_maximize_names_it_too():
+    with pytest.warns(po.ConvergenceWarning):
+        assert po.maximize(simulated(1.0, 2), rng=1).diagnostics[0].code == "noisy"

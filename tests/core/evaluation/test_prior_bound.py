@@ -92,3 +92,9 @@ def test_log_gammas_that_cancel_far_out_are_not_believed(seed):
     assert all(doubt.about_moments for doubt in post.diagnostics)
     assert post.sd("size").error == np.inf
     assert_near(post.log_evidence, np.log(integrate.trapezoid(density, logs)))
+
+
+def test_ordinary_values_beside_a_neck_keep_their_density():
+    priors = {"tau": stats.lognorm(3), "b": po.iid(lambda tau: stats.norm(0, tau), 4)}
+    target = MonitoredTarget(batched(lambda tau, b: -np.square(b).sum(1), priors))
+    assert np.isfinite(target.log_density(np.array([[0.0, 1, 1, 1, 1], [-5, 1, 1, 1, 1]]))).all()
