@@ -30,7 +30,11 @@ class ProprietyCheck:
             raise po.UnsupportedTarget("ProprietyCheck starts from modes. Put a ModeFinder first.")
         endpoints = state.modes.endpoints or state.modes
         state = state.with_doubts(check_propriety(target, endpoints))
-        return attrs.evolve(state, modes=po.Modes(endpoints[:1])) if state.improper else state
+        if not state.improper:
+            return state
+        # An endless ridge has endless maxima, so the search's own doubts are only symptoms.
+        causes = [doubt for doubt in state.diagnostics if doubt.improper or doubt.fault == "model"]
+        return attrs.evolve(state, modes=po.Modes(endpoints[:1]), diagnostics=causes)
 
 
 @np.errstate(all="ignore")
