@@ -132,7 +132,9 @@ def check_tails(target: po.Target, mode: po.LocalMode) -> list[po.Diagnostic]:
     last = np.where(heights > -np.inf, np.arange(len(SHARES))[:, None], 0).max(0)
     for path in np.flatnonzero((last > 1) & proper):
         end = rays.points[last[path], path]
-        if check_noise(target, end, NOISE_STEP * (mode.point - end), LEAST_DECAY):
+        noisy = check_noise(target, end, NOISE_STEP * (mode.point - end), LEAST_DECAY)
+        # A high value among the noise makes the target itself give up on that place.
+        if noisy or (remaining(target) > 0 and target.log_density(end[None])[0] == -np.inf):
             last[path] -= 1
     paths = np.flatnonzero((last > 0) & (heights[last - 1, np.arange(len(last))] > -np.inf))
     pairs = np.stack([last[paths] - 1, last[paths]]), paths

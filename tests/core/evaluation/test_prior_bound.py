@@ -88,7 +88,11 @@ def test_log_gammas_that_cancel_far_out_are_not_believed(seed):
 
     logs = np.linspace(-8, 20, 3000)
     density = np.exp(log_likelihood(np.exp(logs)) + prior.logpdf(np.exp(logs)) + logs)
-    post = po.infer(batched(log_likelihood, {"size": prior}), rng=seed)
+    target = batched(log_likelihood, {"size": prior})
+    monitored = MonitoredTarget(target)
+    assert np.isfinite(monitored.log_density(np.array([[2.0], [20]]))).all()
+    assert monitored.log_density(np.array([[45.0]])) == -np.inf
+    post = po.infer(target, rng=seed)
     assert all(doubt.about_moments for doubt in post.diagnostics)
     assert post.sd("size").error == np.inf
     assert_near(post.log_evidence, np.log(integrate.trapezoid(density, logs)))
@@ -96,5 +100,7 @@ def test_log_gammas_that_cancel_far_out_are_not_believed(seed):
 
 def test_ordinary_values_beside_a_neck_keep_their_density():
     priors = {"tau": stats.lognorm(3), "b": po.iid(lambda tau: stats.norm(0, tau), 4)}
-    target = MonitoredTarget(batched(lambda tau, b: -np.square(b).sum(1), priors))
-    assert np.isfinite(target.log_density(np.array([[0.0, 1, 1, 1, 1], [-5, 1, 1, 1, 1]]))).all()
+    target = MonitoredTarget(batched(lambda tau, b: -np.square(b / 1e5 - 1).sum(1), priors))
+    # The best point makes its own values ordinary, though the prior's draws are far smaller.
+    for log_tau in (12, -5):
+        assert np.isfinite(target.log_density(np.array([[log_tau, 1e5, 1e5, 1e5, 1e5]])))

@@ -38,7 +38,7 @@ def test_every_entry_without_a_mean_has_an_infinite_error():
     assert (post.mean("b").error == np.inf).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(8))
 def test_noise_at_the_end_of_a_ray_does_not_hide_a_missing_mean(seed):
     counts = np.random.default_rng(2).poisson(6, 30)[:, None]
     target = po.from_likelihood(
