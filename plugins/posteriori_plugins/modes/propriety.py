@@ -30,7 +30,11 @@ class ProprietyCheck:
             raise po.UnsupportedTarget("ProprietyCheck starts from modes. Put a ModeFinder first.")
         endpoints = state.modes.endpoints or state.modes
         state = state.with_doubts(check_propriety(target, endpoints))
-        return attrs.evolve(state, modes=po.Modes(endpoints[:1])) if state.improper else state
+        if not state.improper:
+            return state
+        # An endless ridge has endless maxima, so the search's own doubts are only symptoms.
+        causes = [doubt for doubt in state.diagnostics if doubt.improper or doubt.fault == "model"]
+        return attrs.evolve(state, modes=po.Modes(endpoints[:1]), diagnostics=causes)
 
 
 @np.errstate(all="ignore")
@@ -39,7 +43,7 @@ def check_propriety(target: po.Target, modes: Sequence[po.LocalMode]) -> list[po
     if remaining(target) < COST_PER_DIM * target.space.dim:
         return []
     doubts = check_degenerate(target, modes[0]) or check_tails(target, modes[0])
-    if any(doubt.improper for doubt in doubts):
+    if not all(doubt.about_moments for doubt in doubts):
         return doubts
     return check_ridge(target, modes) or check_neck(target, modes[0]) or doubts
 
