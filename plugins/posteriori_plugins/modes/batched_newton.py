@@ -13,6 +13,7 @@ import posteriori as po
 from posteriori.toolkit import remaining
 from posteriori_plugins.modes.chords import SHARES, along_chords, read_chords
 from posteriori_plugins.modes.climbers import Climbers, is_endless, is_same_mode
+from posteriori_plugins.optimization.bounded_steps import too_far
 from posteriori_plugins.optimization.newton_step import newton_axes, slopes_along
 
 MOST_ITERATIONS = 80
@@ -207,6 +208,7 @@ def _advance(target: po.Target, climbers: Climbers, step: _Step, goals: _Goals |
     """Move each climber by the best of its moves. Returns which have joined their goals."""
     n, count, dim = step.moves.shape
     trials = climbers.points[:, None] + step.moves
+    trials[too_far(target, trials, climbers.points)] = np.nan
     if goals:
         paths = along_chords(target.space, goals.points, climbers.points)
         trials = np.concatenate([trials, paths[:, :-1]], axis=1)
