@@ -46,7 +46,7 @@ from posteriori._numerics.without_jacobian import WithoutJacobian, natural_jacob
 from posteriori._results.approximation import Approximation
 from posteriori._results.draws import Draws
 from posteriori._results.mode import Mode
-from posteriori._results.modes import LocalMode, Modes
+from posteriori._results.modes import LocalMode, ModeReport, Modes
 from posteriori._results.posterior import Posterior
 from posteriori._results.state import State
 from posteriori._results.stop import Stop
@@ -88,6 +88,7 @@ __all__ = [
     "MethodInfo",
     "Mode",
     "ModeFinder",
+    "ModeReport",
     "Modes",
     "Optimizer",
     "PluginWarning",
