@@ -20,7 +20,7 @@ from posteriori_plugins.approximation.rqmc import (
 )
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.distributions.defensive import DefensiveMixture
-from posteriori_plugins.importance.missed import joined_by, missed_mode, missed_modes
+from posteriori_plugins.importance.missed import joined_by, missed_mode, missed_modes, missed_tails
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import probe_from
@@ -100,6 +100,8 @@ class Importance(StagedIntegrator):
         posterior = self._weigh(target, distribution, rng, stop.within(allowed))
         if needs_probing:
             doubts += _uncovered(target, distribution, posterior, rng, stop)
+        if state.modes and not (doubts or isinstance(distribution, DefensiveMixture)):
+            doubts += missed_tails(target, distribution, state.modes, posterior, rng, stop)
         return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
 
     def _with_modes(

@@ -21,6 +21,9 @@ MOST_ITERATIONS = 80
 STEP_LENGTHS, RETREAT, MOST_FAILURES = np.array([0.02, 0.12, 0.4, 1, 1.8, 3.5, 8, 24]), 0.01, 3
 # A climb has settled when a step promises less than this, a third of an sd from the mode.
 SETTLED_GAIN = 0.05
+# Beside a known mode it must promise less than this. Just off a bent ridge the curvature along it
+# is inflated, so any point there can pass the first test.
+CONFIRMED_GAIN = 1e-4
 # A step is useful if it gains this share of what it promised.
 USEFUL_SHARE = 0.02
 # The first axes: this share of a linear coordinate's size, plus the second number.
@@ -147,6 +150,8 @@ def climb(
         if nearly_over.any() if not full else iteration == 1 and not step.is_concave.all():
             until_full = 0
         settled = step.is_level & (step.is_concave | (iteration > PATIENCE))
+        if modes:
+            settled &= (step.promised < CONFIRMED_GAIN) | ~step.is_concave | step.is_flat
         done = full & (settled | (climbers.failures >= MOST_FAILURES))
         done |= (
             climbers.far_down_a_neck(lost_mass)

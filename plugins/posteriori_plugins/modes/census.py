@@ -101,6 +101,8 @@ MOST_FIRST_CLIMBS, FIRST_CLIMBS_TIMES_DIM = 4, 24
 MOST_QUADRATIC_MODES, MOST_ROUGH_MODES = 1024, 32
 # The share of the mass that may be left out with the lightest modes.
 LEFT_OUT = 1e-4
+# A rough mode is a smooth one again if it is within this many of its own sds, and this log mass.
+SAME_PLACE, SAME_MASS = 1.0, 0.5
 
 
 def search_effort(target: po.Target) -> float:
@@ -127,8 +129,16 @@ def as_modes(census: Census, doubts: list[po.Diagnostic], account: str) -> po.Mo
     rough = [mode for mode in kept if not mode.is_quadratic][:MOST_ROUGH_MODES]
     if smooth and po.Modes(smooth).shares[MOST_QUADRATIC_MODES:].sum() > LEFT_OUT:
         doubts = [too_many_modes()]
-    matched = smooth[:MOST_QUADRATIC_MODES] + match_irregular(target, rough, census.rng)
+    matched = match_irregular(target, rough, census.rng)
+    matched = smooth[:MOST_QUADRATIC_MODES] + [m for m in matched if not _is_slope_of(m, smooth)]
     return po.Modes(matched, doubts, census.modes, account)
+
+
+def _is_slope_of(rough: po.LocalMode, smooth: list[po.LocalMode]) -> bool:
+    """Whether the mass round a stalled climb turns out to be that of the heaviest smooth mode."""
+    if rough.neck or not smooth or rough.log_mass > smooth[0].log_mass + SAME_MASS:
+        return False
+    return bool(rough.gaussian.distances(smooth[0].point) < SAME_PLACE)
 
 
 def too_many_modes() -> po.Diagnostic:

@@ -35,12 +35,15 @@ class Chords(NamedTuple):
         Whether it is nowhere convex.
     irregularity
         How far its least concave part stands out from the rest: 0 for a normal density.
+    beyond
+        For each sample, whether it lies past the first convex bend, where another basin may be.
     """
 
     has_valley: po.Array
     has_kink: po.Array
     is_concave: po.Array
     irregularity: po.Array
+    beyond: po.Array
 
 
 def along_chords(space: po.Space, origins: po.Array, ends: po.Array) -> po.Array:
@@ -78,7 +81,9 @@ def read_chords(
     irregularity = np.where(
         usual > -1e300, (bends.max(1) - usual) / (np.abs(usual) + noise[:, 0]), 0
     )
-    return Chords(has_valley, has_kink, ~convex[:, -1], irregularity)
+    return Chords(
+        has_valley, has_kink, ~convex[:, -1], irregularity, np.pad(convex, ((0, 0), (1, 0)))
+    )
 
 
 def likeliest_modes(modes: Sequence[po.LocalMode], points: po.Array) -> po.Array:
@@ -90,7 +95,7 @@ def likeliest_modes(modes: Sequence[po.LocalMode], points: po.Array) -> po.Array
 
 
 class Examined(NamedTuple):
-    """Points, their log densities, the mode that each may belong to, and the chords to those."""
+    """Where to climb from on each chord, the log density there, its mode, and the chords."""
 
     points: po.Array
     values: po.Array
@@ -106,6 +111,9 @@ def examine(target: po.Target, modes: Sequence[po.LocalMode], points: po.Array) 
     found = target.log_density(paths.reshape(-1, target.space.dim)).reshape(len(points), -1)
     heights = np.column_stack([np.array([mode.log_density for mode in modes])[homes], found])
     chords = read_chords(target, origins, paths, heights)
-    # Where the point itself has no density, a rise on the way to it is the sign to follow.
-    rows, last = np.arange(len(points)), len(SHARES) - 1 - (found > -np.inf)[:, ::-1].argmax(1)
+    # The way to a point may cross a basin that the point is not in, or the point have no density.
+    last = len(SHARES) - 1 - (found > -np.inf)[:, ::-1].argmax(1)
+    beyond = np.where(chords.beyond, found, -np.inf)
+    crosses = (chords.has_valley | chords.has_kink) & (beyond.max(1) > -np.inf)
+    rows, last = np.arange(len(points)), np.where(crosses, beyond.argmax(1), last)
     return Examined(paths[rows, last], found[rows, last], homes, chords)

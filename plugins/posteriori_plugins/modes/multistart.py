@@ -23,6 +23,7 @@ from posteriori_plugins.modes.chords import SHARES, examine
 from posteriori_plugins.modes.declared import Unmixed
 from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.global_search import GlobalSearch
+from posteriori_plugins.modes.images import images
 from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
 from posteriori_plugins.optimization.starts import prior_draws, scatter
 
@@ -30,8 +31,10 @@ from posteriori_plugins.optimization.starts import prior_draws, scatter
 # irregularity at all.
 FEWEST_CLIMBS, DRAWS_PER_CLIMB, LEAST_IRREGULARITY = 3, 64, 1e-3
 # Below this dimension chords run through each other's ground, so fewer draws see as much.
-CROWDED_DIM = 4
+CROWDED_DIM = 3
 MOST_ROUNDS, MOST_CLIMBS = 8, 48
+# No further round begins once this share of the budget is spent.
+BUDGET_SHARE = 0.3
 # A normal covers a mode that lies within this many of its sds.
 COVERED = 2.0
 # The density is rugged once this many modes have each been reached only once.
@@ -108,19 +111,21 @@ class MultiStart:
 
     def _count_basins(self, census: Census) -> _Tally:
         target, tally, effort = census.target, _Tally(), search_effort(census.target)
-        scanned: list[po.LocalMode] = []
+        looked_round: list[po.LocalMode] = []
+        reserved = (1 - BUDGET_SHARE) * remaining(target)
         for _ in range(MOST_ROUNDS):
-            mattering = set(census.within(MATTERS))
-            if target.space.dim <= 2 and not any(census.heaviest is mode for mode in scanned):
-                scanned.append(census.heaviest)
+            mattering, extra = set(census.within(MATTERS)), np.empty((0, target.space.dim))
+            if not any(census.heaviest is mode for mode in looked_round):
+                looked_round.append(census.heaviest)
+                extra = images(target.space, census.heaviest)
                 _scan(census)
             goal = (self.unseen if len(mattering) == 1 else self.unseen_if_several) / effort
             wanted = self.draws * effort * min(1, target.space.dim / CROWDED_DIM)
             wanted = max(wanted, 1 / goal - tally.draws)
-            count = int(min(wanted, remaining(target) / (4 * len(SHARES))))
+            count = int(min(wanted, (remaining(target) - reserved) / (2 * len(SHARES))))
             if count < 1 or check_degenerate(target, census.heaviest):
                 break
-            _census_round(census, tally, _draws(census, count), goal)
+            _census_round(census, tally, _draws(census, count), extra[:count], goal)
             tally.still_finding = not mattering >= set(census.within(MATTERS))
             if tally.is_rugged or (tally.unseen <= goal and not tally.still_finding):
                 break
@@ -148,10 +153,18 @@ class _Tally:
         return self.singletons >= RUGGED_SINGLETONS
 
 
-def _census_round(census: Census, tally: _Tally, draws: po.Array, goal: float) -> None:
-    """Examine fresh draws, and climb from as many of the doubtful as the goal asks."""
-    points, values, homes, chords = examine(census.target, census.modes, draws)
+def _census_round(
+    census: Census, tally: _Tally, draws: po.Array, extra: po.Array, goal: float
+) -> None:
+    """Examine fresh draws, and climb from as many of the doubtful as the goal asks.
+
+    The `extra` points are examined too, but are no random sample, and so are not counted.
+    """
+    points, values, homes, chords = examine(census.target, census.modes, np.vstack([draws, extra]))
     doubtful = (chords.has_valley | chords.has_kink) & (values > -np.inf)
+    hinted = len(draws) + np.flatnonzero(doubtful[len(draws) :])
+    hinted = hinted[np.argsort(-values[hinted])[:FEWEST_CLIMBS]]
+    doubtful[len(draws) :] = False
     for home, count in enumerate(np.bincount(homes[~doubtful & (values > -np.inf)])):
         census.hits[home] += int(count > 0 and census.modes[home].is_quadratic)
     tally.draws, tally.doubtful = tally.draws + len(draws), tally.doubtful + int(doubtful.sum())
@@ -165,7 +178,8 @@ def _census_round(census: Census, tally: _Tally, draws: po.Array, goal: float) -
     odd = odd[
         np.argsort(-chords.irregularity[odd])[: max(FEWEST_CLIMBS, len(draws) // DRAWS_PER_CLIMB)]
     ]
-    rows = np.append(np.flatnonzero(doubtful)[: np.clip(needed, FEWEST_CLIMBS, MOST_CLIMBS)], odd)
+    drawn = np.flatnonzero(doubtful)[: np.clip(needed, FEWEST_CLIMBS, MOST_CLIMBS)]
+    rows = np.concatenate([hinted, drawn, np.setdiff1d(odd, hinted)])
     if len(rows := rows[: census.affordable]):
         ends = census.climb_from(points[rows], values[rows], homes[rows])
         tally.ends += ends[doubtful[rows]].tolist()
@@ -181,12 +195,14 @@ def _draws(census: Census, count: int) -> po.Array:
     distances = NEAREST * (FARTHEST / NEAREST) ** rng.random((near, 1)) * min(1, 2 / space.dim**0.5)
     sds = np.minimum(gaussian.sds, np.where(space.linear, np.inf, AROUND_LOG))
     around = gaussian.mean + distances * sds * rng.standard_normal((near, space.dim))
-    return rng.permutation(np.concatenate([scatter(target, count - near, rng), around]))
+    return rng.permutation(
+        np.concatenate([scatter(target, count if space.boxed.all() else count - near, rng), around])
+    )
 
 
 def _scan(census: Census) -> None:
     target = census.target
-    if remaining(target) > 4 * SCAN_COST[target.space.dim]:
+    if remaining(target) > 4 * SCAN_COST.get(target.space.dim, math.inf):
         points, values = scan_round(target, census.modes, census.heaviest)
         if count := min(len(points), 4 * FEWEST_CLIMBS, census.affordable):
             census.climb_from(points[:count], values[:count])

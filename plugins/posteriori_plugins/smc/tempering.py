@@ -163,8 +163,8 @@ def _other_remedies(target: po.Target, state: po.State) -> str:
 
 def _hopeless(needed: float, remedies: str) -> po.Diagnostic:
     return po.Diagnostic(
-        f"The particles move so slowly that mixing would take about {needed:.0e} evaluations or "
-        "more, so the run was given up.",
+        f"The particles' moves did not mix, and would take about {needed:.0e} evaluations or more "
+        "to do so, so the run was given up.",
         f"{remedies.capitalize()}.",
         code="not_mixed",
     )

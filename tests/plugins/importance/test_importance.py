@@ -70,7 +70,7 @@ def test_sobol_points_need_fewer_evaluations():
 
 def test_the_effective_sample_size_is_kishs():
     post = po.infer(standard(1), method=Importance(proposal=stats.norm(0, 2)), rng=0)
-    assert post.ess / post.evaluations == pytest.approx(math.sqrt(7) / 4, rel=0.02)
+    assert post.ess / len(post.points) == pytest.approx(math.sqrt(7) / 4, rel=0.02)
 
 
 def test_a_mixture_weighs_modes_by_mass():

@@ -185,7 +185,9 @@ def test_drifting_chains_are_named():
         record = Trace(states[0], np.zeros(64), 0.01)
         for state in states[1:]:
             record.add(state)
-        doubts.append(record.doubts(np.column_stack([points.ravel(), noise]), noise, ["x"], 0.01))
+        doubts.append(
+            record.doubts(np.column_stack([points.ravel(), noise]), noise, ["x"], 0.01, "Wait.")
+        )
     assert not doubts[0]
     assert "drifting in x" in doubts[1][0].cause
 
