@@ -103,8 +103,11 @@ class PilotBatch:
         alive, worst = self.values > -np.inf, np.zeros(len(SCATTERS))
         log_weights = (self.values - self.log_proposal)[alive]
         ratios = log_weights - self.log_ideal[alive]
-        if np.mean(np.abs(ratios - np.median(ratios)) > SCATTERS[0]) < FEW_BLURRED:
+        ratios -= np.median(ratios)
+        if np.mean(np.abs(ratios) > SCATTERS[0]) < FEW_BLURRED:
             return worst
+        # A tail that is only heavier than the guess is not lost: the heavy copies reach it.
+        ratios = np.minimum(ratios, SCATTERS[0])
         weights, influence = special.softmax(log_weights), self.influence[alive]
         heaviest = self.proposal.maps[self.proposal.shares.argmax()]
         leading = heaviest.whiten(self.points[alive])[:, :LEADING]

@@ -87,7 +87,14 @@ def _step(target: po.Target, climbers: Climbers, full: bool) -> _Step:
     promised = np.square(found.slope * shortening).sum(1) / 2
     # Along a log the density is often nearly straight, and Newton's step absurdly long.
     longest = LONGEST_LOG_STEP / (log_reach * shortening)
-    newton = np.clip(found.slope * shortening, -longest, longest)[:, None] @ climbers.axes
+    lengths = found.slope * shortening
+    # At a saddle the slope is no guide, and the way up is along the most convex axis.
+    saddles = np.flatnonzero(
+        full & smooth & (promised < SETTLED_GAIN) & (found.eigenvalues.min(1) < -LEAST_EIGENVALUE)
+    )
+    convex = found.eigenvalues[saddles].argmin(1)
+    lengths[saddles, convex] = np.copysign(1, lengths[saddles, convex])
+    newton = np.clip(lengths, -longest, longest)[:, None] @ climbers.axes
     moves = (STEP_LENGTHS * (RETREAT**climbers.failures)[:, None])[..., None] * newton
     exact_gain = None
     if full and found.eigenvalues.min() < 0 and 0 < space.linear.sum() < space.dim:
@@ -149,7 +156,8 @@ def climb(
         nearly_over = (step.promised < 10 * SETTLED_GAIN) | ~useful
         if nearly_over.any() if not full else iteration == 1 and not step.is_concave.all():
             until_full = 0
-        settled = step.is_level & (step.is_concave | (iteration > PATIENCE))
+        is_stuck = (iteration > PATIENCE) & (climbers.values - before < SETTLED_GAIN)
+        settled = step.is_level & (step.is_concave | is_stuck)
         if modes:
             settled &= (step.promised < CONFIRMED_GAIN) | ~step.is_concave | step.is_flat
         done = full & (settled | (climbers.failures >= MOST_FAILURES))

@@ -160,3 +160,36 @@ def test_hopeless_chains_give_up_early_with_a_remedy_that_fits(has_gradient):
     assert post.evaluations < 450_000
     assert ("gradient" in post.diagnostics[0].remedy) != has_gradient
     assert "centred" not in post.diagnostics[0].remedy
+
+
+def test_both_labellings_are_found_on_every_seed():
+    """Some seeds climb to the saddle between them, and on some no draw's chord shows the second."""
+    y = np.random.default_rng(1).normal(np.repeat([10, 16], [40, 30]))
+
+    def log_density(mu, sigma):
+        parts = rugged.normal(y, mu[..., None], sigma[:, None, None])
+        return np.logaddexp(*parts.swapaxes(0, 1)).sum(1) + rugged.normal(mu, 12, 10).sum(1) - sigma
+
+    params = {"mu": po.real(2), "sigma": po.positive()}
+    target = po.from_log_density(log_density, params, vectorized=True)
+    for seed in range(45):
+        modes = MultiStart().find_modes(target, rng=np.random.default_rng(seed))
+        assert modes.shares[:2] == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+def test_a_bent_ridge_has_one_mode():
+    def log_density(x):
+        return rugged.normal(x[:, 1], x[:, 0] ** 2, 0.1) + rugged.normal(x[:, ::2], 0, 1).sum(1)
+
+    target = po.from_log_density(log_density, po.real(3), vectorized=True)
+    found = [MultiStart().find_modes(target, rng=np.random.default_rng(seed)) for seed in range(8)]
+    assert [sum(mode.is_quadratic for mode in modes) for modes in found] == [1] * 8
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_light_tailed_proposal_is_in_doubt_before_its_weights_show_it(seed):
+    target = po.from_log_density(stats.t(3).logpdf, po.real(), vectorized=True)
+    method = Importance(proposal=stats.norm())
+    assert "heavy_weights" in codes(
+        quietly(target, method=method, max_evaluations=30_000, rng=seed)
+    )
