@@ -24,6 +24,8 @@ from posteriori_plugins.smc.tempering import Tempering
 
 # No work makes a doubtful target converge, so it gets only what a sketch or its quantiles need.
 EVALUATIONS_IF_IMPROPER, EVALUATIONS_IF_IN_DOUBT = 1000, 60_000
+# Noise distorts the quantiles too, so it gets less.
+EVALUATIONS_IF_NOISY = 10_000
 
 
 @attrs.frozen(kw_only=True)
@@ -66,12 +68,20 @@ class Auto:
         return state.result()
 
 
+def _allowance(state: po.State) -> int:
+    """The evaluations that a stage may spend on a target that is already in doubt."""
+    if state.improper:
+        return EVALUATIONS_IF_IMPROPER
+    if any(doubt.code == "noisy" for doubt in state.diagnostics):
+        return EVALUATIONS_IF_NOISY
+    return EVALUATIONS_IF_IN_DOUBT
+
+
 def _run(
     stage: po.Stage, target: po.Target, state: po.State, rng: np.random.Generator, stop: po.Stop
 ) -> po.State:
     if state.diagnostics:
-        allowed = EVALUATIONS_IF_IMPROPER if state.improper else EVALUATIONS_IF_IN_DOUBT
-        target, stop = budgeted(target, stop.within(allowed))
+        target, stop = budgeted(target, stop.within(_allowance(state)))
     found = stage.run(target, state, rng=rng, stop=stop)
     if not isinstance(found, po.State):
         raise TypeError(f"{stage!r} must return a State, not {found!r:.80}.")

@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori_plugins.optimization.searched import HighestModeSearch
 from posteriori_plugins.optimization.steps import bfgs_iterations
 from posteriori_plugins.optimization.verify import maximize_and_verify
 
@@ -30,7 +31,7 @@ class BFGS:
     """
 
     max_iterations: int = attrs.field(default=3000, validator=attrs.validators.ge(1))
-    modes: po.ModeFinder | str | None = "multi_start"
+    modes: po.ModeFinder | str | None = attrs.field(default=HighestModeSearch())
 
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None

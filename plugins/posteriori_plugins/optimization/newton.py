@@ -5,6 +5,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import Curvature
+from posteriori_plugins.optimization.searched import HighestModeSearch
 from posteriori_plugins.optimization.steps import OptimizerState, bfgs_steps, newton_steps
 from posteriori_plugins.optimization.verify import maximize_and_verify
 
@@ -35,7 +36,7 @@ class Newton:
     """
 
     max_iterations: int = attrs.field(default=3000, validator=attrs.validators.ge(1))
-    modes: po.ModeFinder | str | None = "multi_start"
+    modes: po.ModeFinder | str | None = attrs.field(default=HighestModeSearch())
 
     def maximize(
         self, target: po.Target, *, rng: np.random.Generator, start: po.Array | None = None

@@ -20,6 +20,8 @@ LEAST_GAIN, LEAST_RISE, LEAST_DIFFERENCE = 1e-11, 1e-9, 1e-6
 LIKELY_STAND_IN = -1e7
 # From one reach to the next a quadratic's fall grows 16-fold, and a kink's 4-fold.
 KINK_GROWTH = 10
+# A fall that sets in with this growth is the edge of a plateau.
+PLATEAU_GROWTH = 1e3
 # A ridge is a fall of which so many BFGS steps leave less than this share.
 RIDGE_STEPS, RIDGE_SHARE = 50, 0.02
 # Rounding this coarse hides a third of an sd.
@@ -118,6 +120,8 @@ def _is_kink(rise: po.Array, visible: float) -> bool:
     """Whether the fall begins more slowly than in proportion to the square of the distance."""
     fall = -rise.sum(0)
     at = min(int((fall > 10 * visible).argmax()), len(fall) - 2)
+    if at and rise.max() <= visible and fall[at] > PLATEAU_GROWTH * fall[at - 1]:
+        return False
     return bool(fall[at + 1] < KINK_GROWTH * fall[at])
 
 

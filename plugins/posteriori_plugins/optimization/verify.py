@@ -52,17 +52,23 @@ def maximize_and_verify(
     start = getattr(target, "start", None) if start is None else start
     if start is not None:
         return _by_paths(target, *_checked_start(target, start), iterate, max_iterations)
-    try:
-        starts, doubts = searched_starts(target, finder, rng)
-    except po.BudgetExhausted:
-        starts, doubts = [], []
+    starts, doubts = searched_starts(target, finder, rng)
     starts = starts or [initial_points(target, rng)]
-    modes = [_by_paths(target, *start, iterate, max_iterations) for start in starts]
+    modes: list[po.Mode] = []
+    for points, values in starts:
+        if not any(_is_on_ridge(values[0], mode) for mode in modes):
+            modes.append(_by_paths(target, points, values, iterate, max_iterations))
     # A rough start that leads no higher is no reason to doubt a mode that was confirmed.
     best = max(modes, key=lambda mode: mode.log_density + LEAST_DIFFERENCE * mode.converged)
     if doubts and best.converged:
         return attrs.evolve(best, converged=False, diagnostics=doubts)
     return best
+
+
+def _is_on_ridge(value: float, mode: po.Mode) -> bool:
+    """Whether a start is level with an unidentified mode, so that a climb would say the same."""
+    unidentified = any(doubt.code == "unidentified" for doubt in mode.diagnostics)
+    return unidentified and abs(value - mode.log_density) < LEAST_DIFFERENCE
 
 
 def _by_paths(

@@ -137,11 +137,17 @@ def test_sixty_dimensions_cost_a_few_hessians(with_gradient, method):
         gradient=(lambda b: -special.expit(b @ design.T) @ design - b) if with_gradient else None,
     )
     mode = po.maximize(target, method=method, rng=0)
+    climbed = po.maximize(
+        target, method={"newton": Newton, "bfgs": BFGS}[method](modes=None), rng=0
+    )
     chance = special.expit(design @ mode.values["x"])
     covariance = np.linalg.inv((design.T * chance * (1 - chance)) @ design + np.eye(60))
     assert np.abs(chance @ design + mode.values["x"]).max() < 1e-5
     np.testing.assert_allclose(mode.covariance, covariance, atol=1e-4)
-    assert mode.evaluations < (1000 if with_gradient else 4 * 60 * 63 / 2)
+    assert climbed.converged
+    assert climbed.log_density == pytest.approx(mode.log_density)
+    assert climbed.evaluations < (1000 if with_gradient else 4 * 60 * 63 / 2)
+    assert mode.evaluations < (2600 if with_gradient else 10_000)
 
 
 def test_with_the_jacobian_it_is_the_mode_of_the_free_coordinates(method):
