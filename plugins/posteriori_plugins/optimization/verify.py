@@ -27,6 +27,8 @@ PATHS = ((1.0, 3.0, None), (0.6, 30.0, bfgs_iterations), (0.3, 0.3, None), (3.0,
 SHORT_SEARCH = 2
 # No other path can mend these.
 FINAL = {"budget", "iterations", "unbounded"}
+# A rough climb to a ridge may end this far below its crest.
+RIDGE_DEPTH = 0.01
 # A log or a logit is tried on its bound if one outer iteration takes it this much further out and
 # past the second; or if the search ends with its sd above the third.
 DRIFT, FAR_OUT, HUGE_SD = 3, 5, 10
@@ -68,7 +70,7 @@ def maximize_and_verify(
 def _is_on_ridge(value: float, mode: po.Mode) -> bool:
     """Whether a start is level with an unidentified mode, so that a climb would say the same."""
     unidentified = any(doubt.code == "unidentified" for doubt in mode.diagnostics)
-    return unidentified and abs(value - mode.log_density) < LEAST_DIFFERENCE
+    return unidentified and -RIDGE_DEPTH < value - mode.log_density < LEAST_DIFFERENCE
 
 
 def _by_paths(
