@@ -27,6 +27,8 @@ PATHS = ((1.0, 3.0, None), (0.6, 30.0, bfgs_iterations), (0.3, 0.3, None), (3.0,
 SHORT_SEARCH = 2
 # No other path can mend these.
 FINAL = {"budget", "iterations", "unbounded"}
+# A rough climb to a ridge may end this far below its crest.
+RIDGE_DEPTH = 0.01
 # A log or a logit is tried on its bound if one outer iteration takes it this much further out and
 # past the second; or if the search ends with its sd above the third.
 DRIFT, FAR_OUT, HUGE_SD = 3, 5, 10
@@ -52,17 +54,23 @@ def maximize_and_verify(
     start = getattr(target, "start", None) if start is None else start
     if start is not None:
         return _by_paths(target, *_checked_start(target, start), iterate, max_iterations)
-    try:
-        starts, doubts = searched_starts(target, finder, rng)
-    except po.BudgetExhausted:
-        starts, doubts = [], []
+    starts, doubts = searched_starts(target, finder, rng)
     starts = starts or [initial_points(target, rng)]
-    modes = [_by_paths(target, *start, iterate, max_iterations) for start in starts]
+    modes: list[po.Mode] = []
+    for points, values in starts:
+        if not any(_is_on_ridge(values[0], mode) for mode in modes):
+            modes.append(_by_paths(target, points, values, iterate, max_iterations))
     # A rough start that leads no higher is no reason to doubt a mode that was confirmed.
     best = max(modes, key=lambda mode: mode.log_density + LEAST_DIFFERENCE * mode.converged)
     if doubts and best.converged:
         return attrs.evolve(best, converged=False, diagnostics=doubts)
     return best
+
+
+def _is_on_ridge(value: float, mode: po.Mode) -> bool:
+    """Whether a start is level with an unidentified mode, so that a climb would say the same."""
+    unidentified = any(doubt.code == "unidentified" for doubt in mode.diagnostics)
+    return unidentified and -RIDGE_DEPTH < value - mode.log_density < LEAST_DIFFERENCE
 
 
 def _by_paths(
