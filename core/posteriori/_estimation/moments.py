@@ -17,7 +17,7 @@ HUGE = 1e300
 NO_VARIANCE, NO_MEAN = 0.9, 1.4
 # Squares overstate a lognormal's tail, so the deviations themselves must also be clearly past
 # the shape 0.5, at which the central limit theorem fails.
-NO_MEAN_ERROR = 0.6
+NO_MEAN_ERROR = 0.65
 # A tail is fitted if there are so many terms, and the largest is this share of their sum.
 FEWEST_TERMS, DOMINANT_TERM = 200, 0.05
 # An sd is unsteady above this relative error, and is mere rounding below this share of the mean.

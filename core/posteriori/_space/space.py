@@ -70,8 +70,9 @@ class Space:
         The number of free coordinates.
     columns
         Each parameter's slice of a free point.
-    linear, boxed
-        Which free coordinates are in a parameter's own units, and which are logits.
+    linear, boxed, circular
+        Which free coordinates are in a parameter's own units, which are logits, and which of those
+        are of angles.
     layout
         The natural values as one flat row: its `size`, `labels`, `columns` and `split`.
     """
@@ -103,10 +104,11 @@ class Space:
                 "At this size gradient-based MCMC is the better tool."
             )
 
-        self.linear, self.boxed = np.zeros((2, self.dim), dtype=bool)
+        self.linear, self.boxed, self.circular = np.zeros((3, self.dim), dtype=bool)
         for name, support in self.supports.items():
             self.linear[self.columns[name]] = getattr(support, "linear", False)
             self.boxed[self.columns[name]] = getattr(support, "boxed", False)
+            self.circular[self.columns[name]] = getattr(support, "circular", False)
 
     def __repr__(self) -> str:
         return f"Space({self.supports | self.fixed})"

@@ -26,7 +26,7 @@ class Support(Protocol):
 
     To guide the search for modes it may have `linear` and `boxed`: booleans, for all free
     coordinates or for each, that mark those in the parameter's own units and the logits.
-    Any other coordinate is searched as a log.
+    Any other coordinate is searched as a log. `circular` marks logits whose two ends meet.
     """
 
     @property
@@ -146,6 +146,8 @@ def _columns(mask: Array) -> slice | Array | None:
 
 class Circular(Interval):
     """Angles. Summaries by name treat the two ends as one point."""
+
+    circular = True
 
     def __repr__(self) -> str:
         return super().__repr__().replace("interval", "circular")

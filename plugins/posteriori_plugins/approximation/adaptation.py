@@ -10,6 +10,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import remaining
 from posteriori_plugins.approximation.initial import Hierarchy, hierarchical_map, initial_proposal
+from posteriori_plugins.approximation.circles import Unwinding
 from posteriori_plugins.approximation.pilots import PilotBatch
 from posteriori_plugins.approximation.refits import Refits, refit, split
 from posteriori_plugins.approximation.rqmc import FEWEST_REPLICATES, Replicates, affordable_source
@@ -143,6 +144,8 @@ class ProposalAdaptation:
         if len(self.batches) > 1 or others or self.latest.efficiency > FAR_OFF:
             return None
         found = None
+        if isinstance(first.nested, Unwinding):
+            return None
         if first.nested:
             # A constrained hyperparameter is surely a scale. A curved ridge can pass for any other.
             hyperparameter = getattr(first.nested, "hyperparameter", None)

@@ -12,6 +12,8 @@ from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.em import fit_gaussian_mixture
 from posteriori_plugins.distributions.transforms import Transform
 from posteriori_plugins.distributions.triangular import TriangularMap
+from posteriori_plugins.modes.relevance import log_relevance
+from posteriori_plugins.approximation.circles import unwound_proposal
 
 # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
 LEAST_ROUGH_SHARE = 0.1
@@ -51,11 +53,13 @@ def hierarchical_map(
     return TriangularMap(po.Gaussian(np.zeros(dim), np.eye(dim)), nested=found)
 
 
-def at_modes(modes: po.Modes, maps: list[TriangularMap | None]) -> DefensiveMixture:
+def at_modes(
+    space: po.Space, modes: po.Modes, maps: list[TriangularMap | None]
+) -> DefensiveMixture:
     """A mixture of each mode's map, or of its Gaussian where it has none."""
     floors = [0 if mode.is_quadratic else LEAST_ROUGH_SHARE for mode in modes]
     shares = np.maximum(modes.shares, floors)
-    kept = shares > NEGLIGIBLE_SHARE
+    kept = np.maximum(shares, np.exp(log_relevance(space, modes))) > NEGLIGIBLE_SHARE
     chosen = [own or TriangularMap(mode.gaussian) for mode, own in zip(modes, maps, strict=True)]
     return DefensiveMixture(tuple(itertools.compress(chosen, kept)), shares[kept])
 
@@ -74,7 +78,7 @@ def initial_proposal(
     if isinstance(earlier, DefensiveMixture):
         return earlier
     maps = [hierarchical_map(hierarchy, target, mode) if mode.neck else None for mode in modes]
-    own = at_modes(modes, maps)
+    own = unwound_proposal(target, modes, rng) or at_modes(target.space, modes, maps)
     if modes[0].is_quadratic and (halo := halo_around(target, modes[0], rng)):
         own = DefensiveMixture((*own.maps, TriangularMap(halo)), np.append(own.shares, HALO_SHARE))
     if earlier is None:

@@ -11,6 +11,7 @@ import posteriori as po
 from posteriori.toolkit import StudentT, log_sum_exp
 from posteriori_plugins.modes.known import as_mode_finder, known_modes
 from posteriori_plugins.modes.multistart import MultiStart
+from posteriori_plugins.modes.relevance import log_relevance
 
 # One draw in ten has the heavy tails of the last of these degrees of freedom. The rest have the
 # first plus the second for each dimension, which costs a tenth of the draws on a normal target.
@@ -90,7 +91,7 @@ class LaplaceMixture:
         self, target: po.Target, state: po.State, rng: np.random.Generator
     ) -> po.Approximation:
         found = known_modes(self.modes, target, state, rng)
-        weights = np.maximum(found.shares, 1e-300) ** FLATTENING
+        weights = np.maximum(np.exp(FLATTENING * log_relevance(target.space, found)), 1e-300)
         return po.Approximation(
             distribution=StudentMixture([mode.gaussian for mode in found], weights),
             log_evidence=float(special.logsumexp([mode.log_mass for mode in found])),

@@ -9,6 +9,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import as_stage, budgeted
+from posteriori_plugins.modes.relevance import log_relevance
 
 # A grid's nodes multiply with each dimension, so in three it beats sampling only below this `tol`.
 TIGHT_TOL = 2e-3
@@ -64,7 +65,9 @@ def grid_is_cheap(target: po.Target, state: po.State, stop: po.Stop) -> float:
 
 def modes_are_many(target: po.Target, state: po.State, stop: po.Stop) -> float:
     """Where fitting a map to each mode would cost more than sampling from them as they are."""
-    if state.modes is None or np.count_nonzero(state.modes.shares > LEAST_SHARE) <= MANY_MODES:
+    if state.modes is None or len(state.modes) <= MANY_MODES:
+        return 0
+    if (log_relevance(target.space, state.modes) > math.log(LEAST_SHARE)).sum() <= MANY_MODES:
         return 0
     return min(COST_OF_UNFITTED / stop.tol**2, stop.remaining / 2)
 

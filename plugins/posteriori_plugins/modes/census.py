@@ -10,11 +10,12 @@ from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.funnels import unpooled_modes
 from posteriori_plugins.modes.kinks import at_its_kink
 from posteriori_plugins.modes.moments import match_irregular
+from posteriori_plugins.modes.relevance import log_relevance
 from posteriori_plugins.modes.stalled import restart_stalled
 from posteriori_plugins.optimization.starts import initial_points
 
-# Modes whose log mass is this far below the heaviest are forgotten. Those within the second number
-# matter enough to keep a search going.
+# Modes whose log relevance is this far below the heaviest's are forgotten. Those within the second
+# number matter enough to keep a search going.
 KEPT, MATTERS = 25.0, 12.0
 MOST_RESTARTS = 6
 # Climbs are begun only if the budget allows each this many full steps.
@@ -34,9 +35,9 @@ class Census:
         return max(self.modes, key=lambda mode: mode.log_mass)
 
     def within(self, depth: float) -> list[int]:
-        """The indices of the modes whose log mass is within `depth` of the heaviest."""
-        least = self.heaviest.log_mass - depth
-        return [i for i, mode in enumerate(self.modes) if mode.log_mass >= least]
+        """The indices of the modes whose log relevance is within `depth` of the heaviest's."""
+        relevance = log_relevance(self.target.space, self.modes)
+        return [*np.flatnonzero(~(relevance < relevance.max() - depth)).tolist()]
 
     @property
     def affordable(self) -> int:

@@ -25,6 +25,8 @@ from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.images import images
 from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
+from posteriori_plugins.modes.profiles import check_ridge
+from posteriori_plugins.modes.ridges import is_level_ridge
 from posteriori_plugins.optimization.starts import prior_draws, scatter
 
 # A round climbs from at least so many of its draws, and one in so many, if they show any
@@ -83,9 +85,11 @@ class MultiStart:
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
         tally = self._count_basins(census)
+        if tally.is_endless_ridge:
+            return po.Modes([census.heaviest], endpoints=census.modes)
         account = f"{tally.draws:,} starts, with about {tally.unseen:.1%} of their range unexplored"
         doubts = []
-        keep_coming = tally.is_rugged or tally.still_finding
+        keep_coming = (tally.is_rugged or tally.still_finding) and not is_level_ridge(census)
         if keep_coming and self.global_search:
             draws, finished = self.global_search.extend(census)
             account = f"a global search of {tally.draws + draws:,} draws"
@@ -127,6 +131,10 @@ class MultiStart:
                 break
             _census_round(census, tally, _draws(census, count), extra[:count], goal)
             tally.still_finding = not mattering >= set(census.within(MATTERS))
+            # Such a ridge has endless maxima, which are not worth listing.
+            if tally.still_finding and check_ridge(target, heaviest_first(census.modes)):
+                tally.is_endless_ridge = True
+                break
             if tally.is_rugged or (tally.unseen <= goal and not tally.still_finding):
                 break
         return tally
@@ -141,6 +149,7 @@ class _Tally:
     ends: list[int] = attrs.field(factory=list)
     singletons: int = 0
     still_finding: bool = False
+    is_endless_ridge: bool = False
 
     @property
     def unseen(self) -> float:

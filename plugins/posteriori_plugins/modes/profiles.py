@@ -63,6 +63,8 @@ def check_ridge(target: po.Target, endpoints: Sequence[po.LocalMode]) -> list[po
     if len(level) == 1 and top.is_quadratic:
         return []
     spread = np.ptp(points[level], axis=0) if len(level) > 1 else top.gaussian.sds
+    if len(level) > MOST_FOLLOWED:  # Leaps from the few furthest would end in mere rounding.
+        spread = np.subtract(*np.quantile(points[level], [0.75, 0.25], axis=0))
     widths = np.array([mode.gaussian.conditional_sds for mode in endpoints])[level].min(0)
     moving = (spread > APART * widths) & ~space.boxed
     steps = np.arange(1, RIDGE_STEPS + 1)
