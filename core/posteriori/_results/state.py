@@ -66,7 +66,7 @@ class State:
         """With this answer, unless the earlier one is in less doubt or is more accurate."""
 
         def flaws(answer: Posterior) -> tuple[bool, float]:
-            return bool(answer.diagnostics), stop.shortfall(answer)
+            return bool(answer.diagnostics or stop.doubts(answer)), stop.shortfall(answer)
 
         if self.posterior is not None and not is_final(posterior, stop):
             posterior = min(posterior, self.posterior, key=flaws)

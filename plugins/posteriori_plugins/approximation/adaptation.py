@@ -9,8 +9,8 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import remaining
-from posteriori_plugins.approximation.initial import Hierarchy, hierarchical_map, initial_proposal
 from posteriori_plugins.approximation.circles import Unwinding
+from posteriori_plugins.approximation.initial import Hierarchy, hierarchical_map, initial_proposal
 from posteriori_plugins.approximation.pilots import PilotBatch
 from posteriori_plugins.approximation.refits import Refits, refit, split
 from posteriori_plugins.approximation.rqmc import FEWEST_REPLICATES, Replicates, affordable_source
@@ -134,9 +134,18 @@ class ProposalAdaptation:
             self.proposal, self.batches = DefensiveMixture((restart,)), []
             self._rough, self._block = True, self._block / 2
             return
+        if self._first_fit_misled():
+            self.proposal = self.batches[0].proposal
         training, rivals = TrainingSet.of(self.batches, self.rng), self._rivals(excess_variance)
         with np.errstate(all="ignore"):
             self.proposal = self._winner(rivals, training)
+
+    def _first_fit_misled(self) -> bool:
+        """Whether it was worse than none. Later fits would keep the terms it took from noise."""
+        if len(self.batches) != 2:
+            return False
+        before, after = self.batches
+        return before.efficiency > FAR_OFF and after.efficiency < before.efficiency
 
     def _other_start(self) -> TriangularMap | None:
         """After a poor first pilot, a hierarchy's map in place of a lone normal, or the reverse."""

@@ -7,13 +7,13 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import MixtureDistribution, match_moments
+from posteriori_plugins.approximation.circles import unwound_proposal
 from posteriori_plugins.approximation.halo import halo_around
 from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.em import fit_gaussian_mixture
 from posteriori_plugins.distributions.transforms import Transform
 from posteriori_plugins.distributions.triangular import TriangularMap
 from posteriori_plugins.modes.relevance import log_relevance
-from posteriori_plugins.approximation.circles import unwound_proposal
 
 # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
 LEAST_ROUGH_SHARE = 0.1

@@ -53,4 +53,6 @@ class NestedLaplace(StagedApproximator):
                 "NestedLaplace found no hyperparameter that it could follow, within the budget. "
                 'Use method="transport" or "laplace".'
             )
-        return po.Approximation(distribution=at_modes(target.space, modes, maps), diagnostics=modes.diagnostics)
+        return po.Approximation(
+            distribution=at_modes(target.space, modes, maps), diagnostics=modes.diagnostics
+        )

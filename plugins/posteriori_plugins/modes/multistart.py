@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import heaviest_first, remaining
+from posteriori.toolkit import budgeted, heaviest_first, remaining
 from posteriori_plugins.modes.batched_newton import climb
 from posteriori_plugins.modes.census import (
     LEFT_OUT,
@@ -36,7 +36,9 @@ FEWEST_CLIMBS, DRAWS_PER_CLIMB, LEAST_IRREGULARITY = 3, 64, 1e-3
 CROWDED_DIM = 3
 MOST_ROUNDS, MOST_CLIMBS = 8, 48
 # No further round begins once this share of the budget is spent.
-BUDGET_SHARE = 0.3
+BUDGET_SHARE = 0.4
+# Long climbs stop at this share, so that something is left to integrate with.
+SEARCH_SHARE = 0.75
 # A normal covers a mode that lies within this many of its sds.
 COVERED = 2.0
 # The density is rugged once this many modes have each been reached only once.
@@ -81,6 +83,8 @@ class MultiStart:
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
         if getattr(target, "mixed_priors", None):
             return self._by_components(target, rng)
+        if hasattr(target, "remaining"):
+            target = budgeted(target, po.Stop(budget=int(SEARCH_SHARE * remaining(target))))[0]
         census = first_climbs(target, rng)
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])

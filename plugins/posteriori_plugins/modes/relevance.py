@@ -19,7 +19,9 @@ def log_relevance(space: po.Space, modes: Sequence[po.LocalMode]) -> po.Array:
         return np.zeros(1)
     log_shares = special.log_softmax([mode.log_mass for mode in modes])
     top = modes[int(log_shares.argmax())]
-    *rows, beside = space.natural(np.array([*(m.point for m in modes), top.point + top.gaussian.sds]))
+    *rows, beside = space.natural(
+        np.array([*(m.point for m in modes), top.point + top.gaussian.sds])
+    )
     centre = rows[int(log_shares.argmax())]
     squares = np.square(np.array(rows) - centre)
     variances = np.square(beside - centre) + np.exp(log_shares) @ squares

@@ -23,7 +23,7 @@ from posteriori_plugins.smc.annealing import (
     first_particles,
 )
 from posteriori_plugins.smc.bridge import bridge, check_evidence
-from posteriori_plugins.smc.trace import Trace, confinement
+from posteriori_plugins.smc.trace import Trace, confinement, with_worst_covered
 from posteriori_plugins.smc.warmup import warm_up
 
 MAX_DIM = 500
@@ -204,7 +204,9 @@ def _sample(
             particles = mixture.step(particles, 1.0, rng)
             trace.add(particles)
             if trace.steps in LOOKS:
-                watched = features(trace.states, mixture.preconditioner)
+                states = trace.states
+                watched = features(states, mixture.preconditioner)
+                watched = with_worst_covered(watched, states.log_ratio, stop.tol)
                 needed = trace.steps_to_mix(watched) * (began - stop.remaining) / trace.steps
                 if needed > HOPELESS * began:
                     doubt = _hopeless(needed, other_remedies)

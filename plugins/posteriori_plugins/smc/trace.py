@@ -85,13 +85,8 @@ class Trace:
     def doubts(
         self, features: po.Array, log_ratios: po.Array, labels: list[str], tol: float, remedy: str
     ) -> list[po.Diagnostic]:
-        """Signs of poor mixing in bounded functions of each coordinate and of the log density.
-
-        Where a neck goes on beyond the moves' reach, the states that the proposal covers worst
-        belong to a few chains that are stuck in it, however long the run. So they are watched too.
-        """
-        worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, *WORST_SHARES))
-        features = np.column_stack([features, worst])
+        """Signs of poor mixing in bounded functions of each coordinate and of the log density."""
+        features = with_worst_covered(features, log_ratios, tol)
         names = [*labels, "the log density", "visits to the hardest neck or tail"]
         states, variance, between = self._by_chain(features)
         if between.max() > MOST_BETWEEN:
@@ -114,6 +109,16 @@ class Trace:
             )
             return [po.Diagnostic(cause, remedy, code="not_mixed")]
         return []
+
+
+def with_worst_covered(features: po.Array, log_ratios: po.Array, tol: float) -> po.Array:
+    """The features, and whether each state is among those that the proposal covers worst.
+
+    Where a neck goes on beyond the moves' reach, these belong to a few chains that are stuck in it,
+    however long the run.
+    """
+    worst = log_ratios > np.quantile(log_ratios, 1 - np.clip(tol, *WORST_SHARES))
+    return np.column_stack([features, worst])
 
 
 def confinement(

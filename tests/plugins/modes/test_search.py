@@ -146,11 +146,11 @@ def test_a_thin_bent_tail_keeps_its_variance(seed):
 @pytest.mark.parametrize("has_gradient", [False, True])
 def test_hopeless_chains_give_up_early_with_a_remedy_that_fits(has_gradient):
     def log_density(x):
-        return rugged.normal(np.linalg.norm(x, axis=1), 2, 1e-4)
+        return rugged.normal(np.linalg.norm(x, axis=1), 2, 1e-6)
 
     def gradient(x):
         radius = np.linalg.norm(x, axis=1, keepdims=True)
-        return {"x": (2 - radius) / 1e-8 * x / radius}
+        return {"x": (2 - radius) / 1e-12 * x / radius}
 
     target = po.from_log_density(
         log_density, {"x": po.real(4)}, vectorized=True, gradient=gradient if has_gradient else None
