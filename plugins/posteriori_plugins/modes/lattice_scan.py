@@ -24,7 +24,7 @@ def _lattice(space: po.Space, gaussian: po.Gaussian, reach: float, mesh: float) 
     ticks = np.arange(-reach, reach + mesh / 2, mesh)
     offsets = np.stack(np.meshgrid(*[ticks] * space.dim, indexing="ij"), axis=-1)
     if mesh >= 1:  # The wide lattice is round.
-        offsets[np.linalg.norm(offsets, axis=-1) > reach + mesh / 2] = np.nan
+        offsets[np.linalg.norm(offsets, axis=-1) > reach] = np.nan
     if space.layout.size > space.dim or space.linear.all():
         return np.asarray(gaussian.mean + offsets @ gaussian.root.T)
     rows = space.natural(np.vstack([gaussian.mean, gaussian.mean + 0.01 * gaussian.root.T]))

@@ -24,7 +24,7 @@ from posteriori_plugins.smc.annealing import (
 )
 from posteriori_plugins.smc.bridge import bridge, check_evidence
 from posteriori_plugins.smc.trace import Trace, confinement, with_worst_covered
-from posteriori_plugins.smc.warmup import warm_up
+from posteriori_plugins.smc.warmup import Warmup, warm_up
 
 MAX_DIM = 500
 REPLICATES, MOST_CHAINS = 64, 16
@@ -53,6 +53,9 @@ PROPOSAL_VARIANCE = 0.4
 LARGEST_BATCH = 4096
 # After these steps, chains that would need this many times the budget to mix are given up.
 LOOKS, HOPELESS = [24 * 2**doubling for doubling in range(12)], 3.0
+# A trial before tempering may take this share of the budget. It judges by few chains, so it gives
+# up only if even this many for each replicate would be hopeless.
+TRIAL_SHARE, TRIAL_CHAINS = 0.02, 4
 
 
 @attrs.frozen(kw_only=True)
@@ -116,7 +119,9 @@ class Tempering(StagedIntegrator):
         most = MOST_WARMUP_CHAINS if dim > FEW_DIMS else MOST_WARMUP_CHAINS // 2
         chains = int(np.clip(warmup_stop.remaining // WARMUP_STEPS, FEWEST_WARMUP_CHAINS, most))
         warmup = warm_up(kernels, path, chains, rng, warmup_stop)
-        mixture = warmup.mixture
+        mixture, remedies = warmup.mixture, _other_remedies(target, state)
+        if given_up := _trial_run(warmup, rng, stop, remedies):
+            return given_up.annotated(diagnostics=doubts)
         mixture.path = GeometricPath(target, warmup.proposal())
         schedule = choose_schedule(
             mixture, chains, rng, stop.within(SCHEDULE_SHARE * stop.remaining)
@@ -124,7 +129,7 @@ class Tempering(StagedIntegrator):
         mixture.adapting = False
 
         faulty = any(doubt.fault == "model" for doubt in doubts)
-        posterior = _sample(mixture, schedule, rng, stop, faulty, _other_remedies(target, state))
+        posterior = _sample(mixture, schedule, rng, stop, faulty, remedies)
         if not warmup.settled and not stop.met_by(posterior):
             doubts = (*doubts, _UNSETTLED)
         return posterior.annotated(diagnostics=doubts)
@@ -161,13 +166,35 @@ def _other_remedies(target: po.Target, state: po.State) -> str:
     return change if getattr(target, "gradient", None) else f"{change}, or give a gradient"
 
 
-def _hopeless(needed: float, remedies: str) -> po.Diagnostic:
-    return po.Diagnostic(
+def _given_up(
+    target: po.Target, trace: Trace, watched: po.Array, step_cost: float, budget: int, remedies: str
+) -> po.Posterior | None:
+    """The answer so far, in doubt, if the chains would need far more than the budget to mix."""
+    if (needed := trace.steps_to_mix(watched) * step_cost) <= HOPELESS * budget:
+        return None
+    doubt = po.Diagnostic(
         f"The particles' moves did not mix, and would take about {needed:.0e} evaluations or more "
         "to do so, so the run was given up.",
         f"{remedies.capitalize()}.",
         code="not_mixed",
     )
+    return trace.posterior(target)[0].annotated(diagnostics=[doubt])
+
+
+def _trial_run(
+    warmup: Warmup, rng: np.random.Generator, stop: po.Stop, remedies: str
+) -> po.Posterior | None:
+    """Move a few of the warm-up's chains, to see whether tempering them all is worth its cost."""
+    mixture = warmup.mixture
+    if TRIAL_SHARE * stop.remaining < LOOKS[0] * mixture.cost * REPLICATES:
+        return None
+    particles = warmup.particles.take(rng.permutation(len(warmup.particles.points))[:REPLICATES])
+    trace = Trace(particles, np.zeros(REPLICATES), stop.tol)
+    for _ in range(LOOKS[0]):
+        trace.add(particles := mixture.step(particles, 1.0, rng))
+    step_cost = mixture.cost * REPLICATES * TRIAL_CHAINS
+    watched = features(trace.states, mixture.preconditioner)
+    return _given_up(mixture.path.target, trace, watched, step_cost, stop.remaining, remedies)
 
 
 def _weighted_draws(path: GeometricPath, rng: np.random.Generator, stop: po.Stop) -> po.Posterior:
@@ -204,13 +231,11 @@ def _sample(
             particles = mixture.step(particles, 1.0, rng)
             trace.add(particles)
             if trace.steps in LOOKS:
-                states = trace.states
-                watched = features(states, mixture.preconditioner)
+                cost = (began - stop.remaining) / trace.steps
+                watched = features(states := trace.states, mixture.preconditioner)
                 watched = with_worst_covered(watched, states.log_ratio, stop.tol)
-                needed = trace.steps_to_mix(watched) * (began - stop.remaining) / trace.steps
-                if needed > HOPELESS * began:
-                    doubt = _hopeless(needed, other_remedies)
-                    return trace.posterior(target)[0].annotated(diagnostics=[doubt])
+                if given_up := _given_up(target, trace, watched, cost, began, other_remedies):
+                    return given_up
         posterior, kept = trace.posterior(target)
         evidence, ratios = _evidence(path, ratios, trace, kept, count, rng, stop)
         rounding = rounding_error(posterior) + math.ulp(1.0) * abs(evidence.value)

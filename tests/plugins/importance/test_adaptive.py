@@ -186,8 +186,8 @@ def test_a_tail_that_the_fit_loses_is_not_passed_over():
 
 def test_a_harmless_blur_is_accepted_in_the_end():
     target = batched(stats.multivariate_t(np.zeros(6), df=4).logpdf, po.real(6))
-    runs = [quietly(target, rng=seed, max_evaluations=100_000) for seed in range(5)]
-    assert sum(post.converged and post.evaluations < 60_000 for post in runs) >= 4
+    runs = [quietly(target, rng=seed, max_evaluations=100_000) for seed in range(15)]
+    assert sum(post.converged and post.evaluations < 60_000 for post in runs) >= 12
 
 
 def test_a_target_far_from_normal_is_fitted_twice(monkeypatch):

@@ -123,6 +123,7 @@ def test_a_ridge_that_winds_across_two_seams_keeps_its_mass(seed):
     post = po.infer(po.from_likelihood(log_likelihood, priors, vectorized=True), rng=seed)
     truth = np.log(special.i0e(200) * special.i0(1)) + rugged.normal(0, 0, 2**0.5)
     assert post.converged
+    assert "tempering" not in post.details["route"]
     assert abs(post.log_evidence.value - truth) < 5 * post.log_evidence.error
 
 
@@ -193,3 +194,30 @@ def test_a_light_tailed_proposal_is_in_doubt_before_its_weights_show_it(seed):
     assert "heavy_weights" in codes(
         quietly(target, method=method, max_evaluations=30_000, rng=seed)
     )
+
+
+def test_far_light_modes_keep_their_part_in_the_variance():
+    """Aliases with a millionth of the mass hold a twelfth of this frequency's variance."""
+    known = rugged.period(np.random.default_rng(73081))
+    for seed in range(3):
+        known.assert_matches(po.infer(known.target, rng=seed))
+
+
+def test_a_shell_is_not_taken_for_many_modes():
+    def log_density(x):
+        return rugged.normal(np.linalg.norm(x, axis=1), 2, 0.01)
+
+    target = po.from_log_density(log_density, po.real(10), vectorized=True)
+    for seed in range(3):
+        modes = MultiStart().find_modes(target, rng=np.random.default_rng(seed))
+        assert "global" not in modes.account
+        assert not modes.diagnostics
+
+
+def test_equally_high_kinks_are_not_taken_for_a_ridge():
+    def log_likelihood(x):
+        return -8 * np.abs(np.sin(np.pi * x)).sum(1)
+
+    priors = {"x": po.iid(stats.uniform(-2.5, 5), 3)}
+    target = po.from_likelihood(log_likelihood, priors, vectorized=True)
+    assert "global" in MultiStart().find_modes(target, rng=np.random.default_rng(0)).account
