@@ -96,20 +96,29 @@ def _narrow_sums(covariance: po.Array) -> po.Array:
     return sums
 
 
+def _unwinding(angles: po.Array, gaussian: po.Gaussian) -> Unwinding | None:
+    centre = special.expit(gaussian.mean[angles])
+    root = gaussian.root[angles] * (centre * (1 - centre))[:, None]
+    if not np.abs(root).max(1).all():
+        return None
+    sums = _narrow_sums(root @ root.T)
+    return None if (sums == np.eye(len(sums))).all() else Unwinding(angles, sums, centre)
+
+
 @np.errstate(all="ignore")
 def unwound_proposal(
     target: po.Target, modes: po.Modes, rng: np.random.Generator
 ) -> DefensiveMixture | None:
     """A map at each mode that is left after unwinding, or None if no ridge winds."""
-    angles, gaussian = target.space.circular, modes[0].gaussian
+    angles = target.space.circular
     if angles.sum() < 2 or modes.diagnostics:
         return None
-    centre = special.expit(gaussian.mean[angles])
-    root = gaussian.root[angles] * (centre * (1 - centre))[:, None]
-    sums = _narrow_sums(root @ root.T)
-    unwinding = Unwinding(angles, sums, centre)
+    # A normal that was matched to a bent ridge is too round to show how it winds.
+    tried = (_unwinding(angles, mode.gaussian) for mode in (*modes, *modes.endpoints))
+    if not (unwinding := next(filter(None, tried), None)):
+        return None
     census = Census(_Unwound(target, unwinding), rng)
-    if (sums == np.eye(len(sums))).all() or census.affordable < len(modes):
+    if census.affordable < len(modes):
         return None
     starts = unwinding.inverse(np.array([mode.point for mode in modes]))[0]
     values = census.target.log_density(starts)
