@@ -179,6 +179,22 @@ def variable_selection(rng):
     return pooled(target, "x", np.array(log_masses), means, np.array(variances))
 
 
+def spare_component(rng):
+    """Four means for three clusters, so that one is often left with no data."""
+    y, sd, prior_sd = np.repeat([-2.5, 0, 2], 2) + 0.4 * rng.standard_normal(6), 0.4, 4.0
+    members = np.indices((4,) * 6).reshape(6, -1).T[:, None] == np.arange(4)[:, None]
+    variances = 1 / (members.sum(2) / sd**2 + prior_sd**-2)
+    means = variances * (members @ y) / sd**2
+    log_masses = (means**2 / variances + np.log(variances / prior_sd**2)).sum(1) / 2
+
+    def log_likelihood(x):
+        return np.logaddexp.reduce(normal(y, x[..., None], sd), axis=1).sum(1)
+
+    priors = {"x": po.iid(stats.norm(0, prior_sd), 4)}
+    target = po.from_likelihood(log_likelihood, priors, vectorized=True)
+    return pooled(target, "x", log_masses + normal(y, 0, sd).sum(), means, variances)
+
+
 FAMILIES = [
     equal_modes,
     mode_in_a_flank,

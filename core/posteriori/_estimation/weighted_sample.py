@@ -16,6 +16,8 @@ BLOCK = 2**17
 EPSILON = 2.0**-52
 # The spacing of a few points is noise, so a quantile's slope is taken over at least so many.
 SLOPE_POINTS = 12
+# A quantile's error is at least its change over four errors of the level, divided by this.
+FAR_GAP = 6
 
 Pair = tuple[Array, Array]
 Design = Independent | Replicated | Chained | Deterministic
@@ -162,15 +164,18 @@ class WeightedSample:
             level_errors = [self._probabilities(block <= cut[:, None])[1] for cut in value.T]
             wanted, room = 2 * np.array(level_errors).T, np.minimum(levels, 1 - levels)
             reach = np.maximum(wanted, np.minimum(SLOPE_POINTS / self.kish_ess, room / 2))
-            low, high = (
+            lowest, low, high, highest = (
                 np.array([
-                    np.interp(levels + sign * step, *ecdf)
+                    np.interp(levels + times * step, *ecdf)
                     for ecdf, step in zip(ecdfs, reach, strict=True)
                 ])
-                for sign in (-1, 1)
+                for times in (-2, -1, 1, 2)
             )  # fmt: skip
             # In a gap between modes all of the error lies to one side.
             error = np.maximum((high - low) / 4, np.maximum(high - value, value - low) / 2.4)
+            # A gap just past two errors still makes one miss in twenty a huge one.
+            beyond = np.maximum(highest - value, value - lowest) / FAR_GAP
+            error = np.maximum(error, np.where(2 * reach < room / 2, beyond, 0))
             error = error * np.nan_to_num(wanted / reach) + EPSILON * np.abs(value)
             return value, np.where(wanted >= room, np.inf, error)
 

@@ -21,8 +21,9 @@ SAMPLING_TOL = 1e-4
 FEWEST_TO_SAMPLE, FEWEST_TO_TEMPER = 10_000, 50_000
 # More modes than this, each with more than that share, are too many to fit one by one.
 MANY_MODES, LEAST_SHARE = 12, 1e-7
-# Unfitted modes get this many evaluations for each independent draw that `tol` stands for.
-COST_OF_UNFITTED = 30
+# They get this many evaluations for each independent draw that `tol` stands for: if most are
+# smooth, and if most are rough and so may well be parts of one ridge.
+COST_OF_SMOOTH_MODES, COST_OF_ROUGH_MODES = 90, 30
 # Markov moves take at least this many evaluations for each independent draw.
 COST_OF_A_DRAW = 4
 
@@ -69,7 +70,9 @@ def modes_are_many(target: po.Target, state: po.State, stop: po.Stop) -> float:
         return 0
     if (log_relevance(target.space, state.modes) > math.log(LEAST_SHARE)).sum() <= MANY_MODES:
         return 0
-    return min(COST_OF_UNFITTED / stop.tol**2, stop.remaining / 2)
+    are_smooth = 2 * sum(mode.is_quadratic for mode in state.modes) > len(state.modes)
+    cost = COST_OF_SMOOTH_MODES if are_smooth else COST_OF_ROUGH_MODES
+    return min(cost / stop.tol**2, stop.remaining / 2)
 
 
 def sampling_can_help(target: po.Target, state: po.State, stop: po.Stop) -> bool:

@@ -221,3 +221,17 @@ def test_equally_high_kinks_are_not_taken_for_a_ridge():
     priors = {"x": po.iid(stats.uniform(-2.5, 5), 3)}
     target = po.from_likelihood(log_likelihood, priors, vectorized=True)
     assert "global" in MultiStart().find_modes(target, rng=np.random.default_rng(0)).account
+
+
+@seeded(2)
+def test_switched_labels_with_a_spare_component_need_no_chains(seed):
+    known = rugged.spare_component(np.random.default_rng(seed))
+    post = po.infer(known.target, rng=seed)
+    known.assert_matches(post)
+    assert "tempering" not in post.details["route"]
+
+
+def test_a_median_in_a_gap_between_modes_is_never_far_out_of_its_error():
+    target = rugged.round_normals([0.5, 0.5], [[-4, 1], [4, -1]], [0.5, 0.7], prior_sd=1e3).target
+    medians = [po.infer(target, rng=seed).quantile("x", 0.5)[0] for seed in range(60)]
+    assert max(abs(median.value + 0.67) / median.error for median in medians) < 4.5
