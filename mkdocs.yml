@@ -42,4 +42,5 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            inherited_members: true
             members_order: source

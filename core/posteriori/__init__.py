@@ -54,7 +54,16 @@ from posteriori._runtime.checkpoint import CheckpointError
 from posteriori._runtime.interrupt import Interrupted
 from posteriori._space.matrices import correlation, covariance
 from posteriori._space.space import Space
-from posteriori._space.supports import Support, circular, interval, ordered, positive, real, simplex
+from posteriori._space.supports import (
+    Support,
+    circular,
+    integer,
+    interval,
+    ordered,
+    positive,
+    real,
+    simplex,
+)
 lazy import posteriori.adapters as adapters
 lazy import posteriori.toolkit as toolkit
 lazy from posteriori._analysis.storage import FileFormatError
@@ -122,6 +131,7 @@ __all__ = [
     "hookimpl",
     "iid",
     "infer",
+    "integer",
     "interval",
     "lkj",
     "load",

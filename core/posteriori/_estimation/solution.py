@@ -17,7 +17,9 @@ from posteriori._estimation.moments import interpolated_moments, moments
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
+from posteriori._estimation.source import Source
 from posteriori._estimation.weighted_sample import WeightedSample
+from posteriori._model.annotations import Annotations
 lazy from posteriori._priors.joint import Priors
 
 # An error in units of the sd means little until the sd itself is roughly known. So its error is
@@ -39,6 +41,8 @@ class Solution:
         What `describe_modes` gave, and a few words on how hard they were looked for.
     priors, prior_records
         What reweighting needs: the model's priors, or what a saved file keeps of them.
+    source
+        The model, unless the result was loaded or its weights are no longer the model's.
     """
 
     samples: SampleTable
@@ -55,6 +59,8 @@ class Solution:
     tol: float | None = None
     modes: Mapping[str, Array] | None = None
     search: str = ""
+    source: Source | None = None
+    annotations: Annotations = attrs.field(factory=Annotations)
 
     def __attrs_post_init__(self) -> None:
         # A flat prior has no normalising constant, so the density's integral is no evidence.

@@ -1,6 +1,6 @@
 """Targets made from a user's function."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from posteriori._base.float_errors import tolerant, tolerant_methods
 from posteriori._base.types import Array, Function
+from posteriori._model.annotations import Annotations
 from posteriori._model.derivatives import free_derivatives
 from posteriori._model.user_density import UserDensity
 from posteriori._space.space import Space
@@ -37,10 +38,17 @@ class Model:
         The most rows that one call of the kernel may get, or None to go by its memory use.
     automatic_gradient
         Whether a library derived the gradient, so that a faulty one is dropped and not refused.
+    pointwise
+        From rows of natural values to the log likelihood of each observation, or None.
+    deterministics
+        For each quantity that the model itself derives, a function from such rows to its values.
     """
 
     batch_size: int | None = None
     automatic_gradient = False
+    pointwise: Callable[[Array], Array] | None = None
+    deterministics: Mapping[str, Callable[[Array], Array]] = frozendict()
+    annotations = Annotations()
 
     def __init__(
         self,

@@ -3,14 +3,13 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._analysis.export import to_arviz
-from posteriori._analysis.summary import LEVELS, Summary, summarize
 from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.estimate import Estimate
@@ -29,30 +28,22 @@ from posteriori._estimation.designs import Deterministic, Independent, Replicate
 from posteriori._estimation.expectations import log_mean, mean_and_sd, with_derived
 from posteriori._estimation.hdi import shortest_intervals
 from posteriori._estimation.moments import is_indicator, quantiles, shaped
-from posteriori._estimation.quantities import Quantity, Selection
-from posteriori._estimation.solution import Solution
+from posteriori._estimation.quantities import Quantity
 from posteriori._model.protocols import Target
-from posteriori._results.approximation import Approximation, as_draws
 from posteriori._results.modes import ModeReport
-lazy from posteriori._analysis.diagnostic_plots import plot_diagnostics
-lazy from posteriori._analysis.plots import plot
+from posteriori._results.presentation import Presentation
 lazy from posteriori._analysis.reweighting import reweighted
 lazy from posteriori._analysis.storage import read, save
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @tolerant_methods
 @attrs.frozen(eq=False, repr=False)
-class Posterior:
+class Posterior(Presentation):
     """A posterior as weighted points. Every estimate from it carries its numerical error.
 
     A quantity `q` is a name or a function. A function gets the parameters that it names, one
     point at a time unless `vectorized=True`, and only at points with mass.
     """
-
-    _solution: Solution
 
     @classmethod
     def from_samples(
@@ -324,44 +315,6 @@ class Posterior:
         """
         return Posterior(reweighted(self._solution, priors, tol))
 
-    def summary(
-        self, names: Selection = None, *, levels: ArrayLike = LEVELS, hdi: float | None = None
-    ) -> Summary:
-        """The mean, sd and quantiles of these names, by default all, derived ones included.
-
-        `hdi` adds the ends of the highest-density interval with that mass.
-        """
-        return summarize(self._solution, self._solution.names.selected(names), levels, hdi)
-
-    def plot(
-        self,
-        names: Selection = None,
-        *,
-        overlay: Any = None,
-        mass: float = 0.95,
-        pairs: bool | None = None,
-    ) -> Figure:
-        """A Matplotlib figure of the marginals with their central intervals, and of the pairs.
-
-        Parameters
-        ----------
-        names
-            The names, or entries such as `beta[0]`, to show. The default is all.
-        overlay
-            Another Posterior or an Approximation to draw in outline, a list of them, or a dict of
-            them by their labels in the legend.
-        mass
-            The mass of the intervals and of the outer contours. The inner ones hold half as much.
-        pairs
-            Whether to show pairs. The default is to do so for up to 12 entries.
-        """
-        layers = [("posterior", self._solution), *_overlays(overlay)]
-        return plot(layers, names, as_mass(mass), pairs)
-
-    def plot_diagnostics(self) -> Figure:
-        """A Matplotlib figure of the verdict, the errors against `tol`, and the weights."""
-        return plot_diagnostics(self._solution)
-
     def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
         """`n` draws for ArviZ, in an order that shows their true effective size.
 
@@ -382,28 +335,6 @@ class Posterior:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` archive, atomically and at exactly this path. `load` reads it."""
         save(self._solution, path)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-def _overlays(overlay: Any) -> list[tuple[str, Solution]]:
-    """What a plot is to draw in outline, each with its title."""
-    if isinstance(overlay, Mapping):
-        titles, results = [*map(str, overlay)], [*overlay.values()]
-    else:
-        results = [*overlay] if isinstance(overlay, Sequence) else [overlay] * (overlay is not None)
-        titles = ["approximation" if isinstance(r, Approximation) else "overlay" for r in results]
-        if len(titles) > 1:
-            titles = [f"{title} {i + 1}" for i, title in enumerate(titles)]
-    for result in results:
-        if not isinstance(result, Posterior | Approximation):
-            raise TargetError(f"An overlay is a Posterior or an Approximation, not {result!r:.80}.")
-    solutions = [r._solution if isinstance(r, Posterior) else as_draws(r) for r in results]
-    return [*zip(titles, solutions, strict=True)]
 
 
 @tolerant

@@ -18,6 +18,8 @@ LARGEST_LOG = 700.0
 # Far more than a model may have, but few enough to allocate at once.
 MOST_ENTRIES = 1_000_000
 SMALLEST = float(np.finfo(float).tiny)
+# Up to here an integer comes back whole from its log, and is far from overflowing an int64.
+LARGEST_INTEGER = 1e13
 
 
 @runtime_checkable
@@ -153,6 +155,44 @@ class Circular(Interval):
         return super().__repr__().replace("interval", "circular")
 
 
+class Integer:
+    """Whole numbers from `lower` to `upper`, both included. Either may be infinite.
+
+    Its free coordinates are those of the interval round them, and are rounded. So they have no
+    Jacobian, and no method sees them: `infer` sums over the values.
+    """
+
+    discrete = True
+
+    def __init__(self, lower: ArrayLike, upper: ArrayLike, shape: int | Sequence[int]) -> None:
+        self._cells = cells = Interval(np.subtract(lower, 0.5), np.add(upper, 0.5), shape)
+        self.shape, self.dim = cells.shape, cells.dim
+        self.lower, self.upper = cells.lower + 0.5, cells.upper - 0.5
+        self.linear, self.boxed = cells.linear, cells.boxed
+        if (np.round([self.lower, self.upper]) != [self.lower, self.upper]).any():
+            raise TargetError(
+                f"An integer's bounds are whole numbers, not {lower!r} and {upper!r}."
+            )
+        self._least = np.maximum(self.lower, -LARGEST_INTEGER).reshape(self.shape)
+        self._most = np.minimum(self.upper, LARGEST_INTEGER).reshape(self.shape)
+
+    def __repr__(self) -> str:
+        lower, upper = (
+            f"{end[0]:.0f}" if (end == end[0]).all() else end for end in (self.lower, self.upper)
+        )
+        return f"integer({lower}, {upper}{f', shape={self.shape}' if self.shape else ''})"
+
+    def constrain(self, free: Array) -> Array:
+        return np.asarray(np.clip(np.round(self._cells.constrain(free)), self._least, self._most))
+
+    def unconstrain(self, values: Array) -> Array:
+        allowed = (values == np.round(values)) & (np.abs(values) <= LARGEST_INTEGER)
+        return self._cells.unconstrain(np.where(allowed, values, np.nan))
+
+    def log_jacobian(self, free: Array) -> Array:
+        return np.zeros(len(free))
+
+
 @attrs.frozen
 class Simplex:
     """Shares that sum to one, by stick-breaking, under which a Dirichlet factorises."""
@@ -249,6 +289,17 @@ def interval(
     The free coordinate is the logit, or on a half line the log of the distance from its end.
     """
     return Interval(-np.inf if lower is None else lower, np.inf if upper is None else upper, shape)
+
+
+def integer(
+    lower: ArrayLike | None = None, upper: ArrayLike | None = None, shape: int | Sequence[int] = ()
+) -> Integer:
+    """Whole numbers from `lower` to `upper`, both included. None leaves an end open.
+
+    Functions get integers, and `infer` sums over them. As a prior with both ends it is the uniform
+    distribution.
+    """
+    return Integer(-np.inf if lower is None else lower, np.inf if upper is None else upper, shape)
 
 
 def circular(
