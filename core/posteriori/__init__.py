@@ -66,6 +66,8 @@ from posteriori._space.supports import (
 )
 lazy import posteriori.adapters as adapters
 lazy import posteriori.toolkit as toolkit
+lazy from posteriori._analysis.loo.result import LeaveOneOut
+lazy from posteriori._analysis.sensitivity import Sensitivity
 lazy from posteriori._analysis.storage import FileFormatError
 lazy from posteriori._priors.constructors import flat, given, iid, lkj, mixture, truncated
 lazy from posteriori._results.comparison import (
@@ -75,6 +77,8 @@ lazy from posteriori._results.comparison import (
     model_probabilities,
 )
 lazy from posteriori._results.posterior import load
+lazy from posteriori._results.ranking import Ranking, compare
+lazy from posteriori._runtime.prior import prior
 
 __all__ = [
     "Approximation",
@@ -92,6 +96,7 @@ __all__ = [
     "Gaussian",
     "Integrator",
     "Interrupted",
+    "LeaveOneOut",
     "LocalMode",
     "MethodFactory",
     "MethodInfo",
@@ -102,7 +107,9 @@ __all__ = [
     "Optimizer",
     "PluginWarning",
     "Posterior",
+    "Ranking",
     "Sampler",
+    "Sensitivity",
     "Space",
     "Stage",
     "State",
@@ -118,6 +125,7 @@ __all__ = [
     "available_methods",
     "bayes_factor",
     "circular",
+    "compare",
     "correlation",
     "covariance",
     "curvature",
@@ -142,6 +150,7 @@ __all__ = [
     "natural_jacobian",
     "ordered",
     "positive",
+    "prior",
     "real",
     "register",
     "resolve",

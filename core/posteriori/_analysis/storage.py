@@ -21,17 +21,18 @@ from posteriori._base.errors import TargetError
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
 from posteriori._estimation.chains import Chained
-from posteriori._estimation.designs import Deterministic, Independent, Replicated
+from posteriori._estimation.designs import Deterministic, Enumerated, Independent, Replicated
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import Design, WeightedSample
+from posteriori._model.annotations import Annotations
 from posteriori._space.fixed import is_plain
 from posteriori._space.space import Layout
 
 FORMAT = "posteriori.Posterior"
-VERSION = 1
+VERSION = 2
 # Files are written uncompressed, and compressing one afterwards gains far less than this factor.
 MOST_EXPANSION = 200
 # Every key and name of the format is written out in this module, so that none follows a rename.
@@ -40,9 +41,11 @@ DESIGNS: dict[str, tuple[type[Design], tuple[str, ...]]] = {
     "Replicated": (Replicated, ("edges",)),
     "Chained": (Chained, ("steps", "chains")),
     "Deterministic": (Deterministic, ()),
+    "Enumerated": (Enumerated, ()),
 }
 PRIOR_KEYS = ("dim", "domain", "bounds", "reach", "patchy")
 DIAGNOSTIC_KEYS = ("cause", "remedy", "fault", "code")
+ANNOTATION_KEYS = ("dims", "coords", "observed", "terms")
 
 
 class FileFormatError(TargetError):
@@ -143,11 +146,13 @@ def _contents(solution: Solution) -> dict[str, Any]:
     fixed = {name: value for name, value in names.fixed.items() if is_plain(value) or name in masks}
     return {
         "shapes": names.layout.shapes,
+        "integers": sorted(names.integers),
         "parameters": names.parameters,
         "fixed": {name: np.ma.getdata(v) if name in masks else v for name, v in fixed.items()},
         "masks": masks,
         "unsaved": [*names.unsaved, *(name for name in names.fixed if name not in fixed)],
         "circles": [[row, *ends] for row, ends in names.circles.items()],
+        "generated": names.has_generated,
         "anonymous": names.anonymous,
         "constants": names.constants,
         "poles": sorted(names.poles),
@@ -166,12 +171,13 @@ def _contents(solution: Solution) -> dict[str, Any]:
         "tol": solution.tol,
         "modes": solution.modes,
         "search": solution.search,
+        "annotations": _fields(solution.annotations, ANNOTATION_KEYS),
     }
 
 
 def _solution(saved: Mapping[str, Any]) -> Solution:
     circles = {row: (lower, upper) for row, lower, upper in saved["circles"]}
-    layout, records = Layout(saved["shapes"]), saved["priors"]
+    layout, records = Layout(saved["shapes"], saved.get("integers", ())), saved["priors"]
     masked = {
         name: np.ma.MaskedArray(saved["fixed"][name], mask)
         for name, mask in saved.get("masks", {}).items()
@@ -185,6 +191,7 @@ def _solution(saved: Mapping[str, Any]) -> Solution:
         list(saved["constants"]),
         frozenset(saved["poles"]),
         saved.get("unsaved", ()),
+        saved.get("generated", False),
     )
     return Solution(
         samples=_sample_table(saved["sheet"], names, bool(records)),
@@ -201,6 +208,7 @@ def _solution(saved: Mapping[str, Any]) -> Solution:
         tol=saved["tol"],
         modes=saved.get("modes"),
         search=saved.get("search", ""),
+        annotations=Annotations(**saved.get("annotations", {})),
     )
 
 

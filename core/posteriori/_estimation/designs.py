@@ -65,7 +65,9 @@ class Replicated:
         return self._spread(influence * weights)
 
     def evidence_error(self, weights: Array) -> float:
-        return float(self._spread(weights))
+        # Even spacing does not tame a rare outsized weight, and few replicates may all lack one.
+        outsized = weights.max() - weights @ weights
+        return float(np.hypot(self._spread(weights), outsized))
 
 
 @attrs.frozen(eq=False)
@@ -77,3 +79,8 @@ class Deterministic:
 
     def evidence_error(self, weights: Array) -> float:
         return 0.0
+
+
+@attrs.frozen(eq=False)
+class Enumerated(Deterministic):
+    """Every state of discrete parameters. Nothing lies between them, so no event is undecided."""

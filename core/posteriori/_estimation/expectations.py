@@ -5,11 +5,13 @@ import functools
 import attrs
 import numpy as np
 
+from posteriori._base.errors import TargetError
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array, Function
-from posteriori._estimation.moments import shaped
+from posteriori._estimation.moments import is_indicator, shaped
 from posteriori._estimation.quantities import Quantity
 from posteriori._estimation.solution import Solution
+from posteriori._estimation.weighted_sample import WeightedSample
 from posteriori._numerics.weights import LOWEST_LOG
 from posteriori._space.fixed import as_floats
 
@@ -40,6 +42,13 @@ def mean_and_sd(solution: Solution, q: Quantity, vectorized: bool) -> tuple[Esti
         rows, shape = names.rows(q)
         found = solution.named_moments[:, rows]
     return shaped(found[:2], shape), shaped(found[2:], shape)
+
+
+def event_probability(weighted: WeightedSample, table: Array, shape: tuple[int, ...]) -> Estimate:
+    """The probability of each row, which must be true or false at every point."""
+    if not is_indicator(table):
+        raise TargetError("probability needs true or false, as in `lambda beta: beta > 0`.")
+    return shaped(weighted.probabilities(table), shape)
 
 
 def log_mean(solution: Solution, log_function: Function, vectorized: bool) -> Estimate:

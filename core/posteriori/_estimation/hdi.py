@@ -3,12 +3,15 @@
 import numpy as np
 
 from posteriori._base.types import Array
+from posteriori._estimation.designs import Enumerated
 from posteriori._estimation.moments import HUGE, unclipped
 from posteriori._estimation.weighted_sample import BLOCK, EPSILON, Pair, WeightedSample
 
 CANDIDATES = 21
 ZOOMS = 2
 FEWEST_POINTS_OUTSIDE = 10
+# A quantity is discrete if it has this many points for each of its values, and they are whole.
+REPEATS = 20
 
 
 def shortest_intervals(weighted: WeightedSample, table: Array, mass: float) -> Pair:
@@ -22,7 +25,28 @@ def shortest_intervals(weighted: WeightedSample, table: Array, mass: float) -> P
     return unclipped(found[:, 0].T, found[:, 1].T)
 
 
+def _shortest_run(weighted: WeightedSample, values: Array, owners: Array, mass: float) -> Pair:
+    """For a quantity with few values: of the shortest runs with at least this mass, the fullest."""
+    below = np.append(0, np.cumsum(np.bincount(owners, weighted.weights)))
+
+    def ends(share: float) -> Array:
+        last = np.searchsorted(below, below[:-1] + min(share, below[-1]) - 8 * EPSILON) - 1
+        first = np.flatnonzero(last < len(values))
+        last = np.maximum(last[first], first)
+        best = np.lexsort([below[first] - below[last + 1], values[last] - values[first]])[0]
+        return np.array([first[best], last[best]])
+
+    first, last = found = ends(mass)
+    reach = 2 * weighted.probabilities(((owners >= first) & (owners <= last))[None])[1][0]
+    rivals = values[[ends(mass - reach), ends(mass + reach)]]
+    return values[found], np.abs(rivals - values[found]).max(0) / 2
+
+
 def _shortest(weighted: WeightedSample, row: Array, mass: float) -> Pair:
+    values, owners = np.unique(row, return_inverse=True)
+    is_discrete = REPEATS * len(values) < len(row) and (values == np.round(values)).all()
+    if is_discrete or isinstance(weighted.design, Enumerated):
+        return _shortest_run(weighted, values, owners, mass)
     ecdf, offsets = weighted.ecdf(row), np.array([0, mass])
     first, last = 0.0, 1 - mass
     for _ in range(ZOOMS):

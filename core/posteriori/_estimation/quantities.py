@@ -11,15 +11,14 @@ from posteriori._base.errors import TargetError
 from posteriori._base.signatures import signature_of
 from posteriori._base.types import Array, Function
 from posteriori._base.validation import suggestion
+from posteriori._estimation.calls import by_keyword, one_by_one, together
 from posteriori._estimation.designs import Deterministic
 from posteriori._estimation.poles import PoleSearch, long_tailed
 from posteriori._estimation.sample_table import SampleTable
-from posteriori._model.user_density import VECTORIZED_RULE
-from posteriori._space.fixed import as_floats, batched, copies
+from posteriori._space.fixed import as_floats
 from posteriori._space.space import Layout, Space, describe
 from posteriori._space.supports import Circular
 
-CHUNK = 4096
 # A point this light is past where a formula need still work in floating point.
 WEIGHTLESS = 1e-16
 MOST_POLE_SEARCHES = 64
@@ -53,6 +52,8 @@ class Names:
         The labels of derived entries that pass through infinity, and so have no moments.
     unsaved
         The fixed values that a saved file could not hold.
+    has_generated
+        Whether a derived quantity was drawn at random, so that a rule's nodes cannot judge one.
     """
 
     layout: Layout
@@ -63,6 +64,7 @@ class Names:
     constants: list[int] = attrs.field(factory=list)
     poles: frozenset[str] = frozenset()
     unsaved: tuple[str, ...] = ()
+    has_generated: bool = False
 
     @classmethod
     def of(cls, space: Space) -> Names:
@@ -82,13 +84,28 @@ class Names:
     def fitted(self) -> Layout:
         """The layout of the parameters alone."""
         shapes, rows = self.layout.shapes, self.layout.columns
-        return Layout({k: shapes[k] for k in shapes if rows[k].start < self.parameters})
+        return Layout(
+            {k: shapes[k] for k in shapes if rows[k].start < self.parameters}, self.integers
+        )
+
+    @property
+    def integers(self) -> frozenset[str]:
+        """The names of the discrete parameters."""
+        return self.layout.integers
+
+    @functools.cached_property
+    def integer_rows(self) -> list[int]:
+        return self.selected(sorted(self.integers)) if self.integers else []
 
     def unknown(self, name: str) -> TargetError:
         if name in self.unsaved:
             return TargetError(
                 f"The fixed value {name!r} was not saved, since a file holds only numbers, arrays "
                 "and masks. Give it to the function yourself, as with functools.partial."
+            )
+        if name == "rng":
+            return TargetError(
+                "A function that names rng is random. Give it to derive, probability or predict."
             )
         known = [*self.layout.shapes, *self.fixed]
         return TargetError(
@@ -156,27 +173,30 @@ class Names:
 
     def evaluate(self, function: Function, table: Array, vectorized: bool, **extra: Any) -> Array:
         """The function at each column of the table, `(n, ...)`."""
+        if isinstance(found := self.outcomes(function, table, vectorized, **extra), dict):
+            raise TargetError(
+                f"The function returned a dict of {[*found]}, where one quantity is needed. Only "
+                "predict takes a dict."
+            )
+        return found
+
+    def outcomes(
+        self, function: Function, table: Array, vectorized: bool, **extra: Any
+    ) -> Array | dict[Any, Array]:
+        """The same, for a function that may return a dict."""
         if not callable(function):
             raise TargetError(f"Expected a parameter's name or a function, but got {function!r}.")
-        wanted, n = self.arguments(function, extra), table.shape[1]
-        shapes, rows = self.layout.shapes, self.layout.columns
+        wanted = self.arguments(function, extra)
         columns = {
-            key: np.array(table[rows[name]].T, order="C").reshape(n, *shapes[name])
+            key: self.layout.part(name, table.T)
             for key, name in wanted.items()
-            if name in shapes
+            if name in self.layout.shapes
         }
         fixed = {key: self.fixed[name] for key, name in wanted.items() if name in self.fixed}
         given = {key: extra[name] for key, name in wanted.items() if name in extra}
-        function = _by_keyword(function, wanted)
+        call = together if vectorized else one_by_one
         with np.errstate(all="ignore"):
-            if not vectorized:
-                return _one_by_one(function, columns, copies(fixed) | given, n)
-            parts = []
-            for at in range(0, n, CHUNK):
-                size = min(CHUNK, n - at)
-                batch = {key: column[at : at + size] for key, column in columns.items()}
-                parts.append(_together(function, batch | batched(fixed, size) | given, size))
-            return np.concatenate(parts)
+            return call(by_keyword(function, wanted), columns, fixed, given, table.shape[1])
 
     def tabulate(self, function: Function, samples: SampleTable, vectorized: bool) -> Rows:
         """A real function at a sample's points, one row for each entry, and its shape."""
@@ -253,49 +273,7 @@ class Names:
         rows, shape = self.tabulate(function, samples, vectorized)
         earlier = [other for other in self.layout.shapes if other not in self.fitted.shapes]
         blocks = {other: samples.table[self.layout.columns[other]] for other in earlier}
-        names = attrs.evolve(self, layout=Layout(self.layout.shapes | {name: shape}))
+        names = attrs.evolve(self, layout=Layout(self.layout.shapes | {name: shape}, self.integers))
         return names, attrs.evolve(
             samples, derived=np.concatenate([*(blocks | {name: rows}).values()])
         )
-
-
-def _by_keyword(function: Function, wanted: Mapping[str, str]) -> Function:
-    """The function with its positional-only arguments, such as a ufunc's, taken by keyword."""
-    slots = signature_of(function).parameters.values()
-    leading = [s.name for s in slots if s.kind is s.POSITIONAL_ONLY and s.name in wanted]
-    if not leading:
-        return function
-    return lambda **values: function(*[values.pop(name) for name in leading], **values)
-
-
-def _one_by_one(function: Function, columns: dict[str, Array], given: Any, n: int) -> Array:
-    found: list[Any] = []
-    try:
-        for _, *point in zip(range(n), *columns.values(), strict=True):
-            result = function(**dict(zip(columns, point, strict=True)), **given)
-            # The function may write its next result into the same array.
-            found.append(_unmasked(result) if isinstance(result, np.ndarray) else result)
-    except Exception as error:
-        error.add_note(f"Raised at {describe({k: v[len(found)] for k, v in columns.items()})}")
-        raise
-    try:
-        return np.array(found)
-    except ValueError as error:
-        raise TargetError(
-            "The function must return one number, or an array of the same shape at every point, "
-            f"but first gave {found[0]!r:.80}."
-        ) from error
-
-
-def _together(function: Function, arguments: dict[str, Any], size: int) -> Array:
-    found = _unmasked(function(**arguments))
-    if found.shape[:1] != (size,):
-        raise TargetError(
-            f"The function returned shape {found.shape} for {size} points. {VECTORIZED_RULE}"
-        )
-    return found
-
-
-def _unmasked(result: Any) -> Array:
-    """A copy as a bare array. What lies under a mask is no result, so it becomes NaN."""
-    return as_floats(result) if np.ma.is_masked(result) else np.array(result)

@@ -17,7 +17,7 @@ from posteriori._estimation.moments import interpolated_moments, moments
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
-from posteriori._estimation.source import Source
+from posteriori._estimation.source import Learnt, Source
 from posteriori._estimation.weighted_sample import WeightedSample
 from posteriori._model.annotations import Annotations
 lazy from posteriori._priors.joint import Priors
@@ -25,6 +25,8 @@ lazy from posteriori._priors.joint import Priors
 # An error in units of the sd means little until the sd itself is roughly known. So its error is
 # held to this many times tol, which counts as no finer than the second.
 SD_TOLS, FINEST_SD_TOL = 4, 0.01
+# An integer that is all but certain is judged as if it had this sd, that of a 1% chance.
+LEAST_INTEGER_SD = 0.1
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
@@ -60,6 +62,7 @@ class Solution:
     modes: Mapping[str, Array] | None = None
     search: str = ""
     source: Source | None = None
+    learnt: Learnt | None = None
     annotations: Annotations = attrs.field(factory=Annotations)
 
     def __attrs_post_init__(self) -> None:
@@ -115,6 +118,9 @@ class Solution:
         """The largest ratio of an error to what `tol` allows, and the estimate that has it."""
         _, mean_error, sd, sd_error = self._moments
         evidence_error = self.log_evidence.error if self.log_evidence else 0.0
+        if rows := self.names.integer_rows:
+            sd = sd.copy()
+            sd[rows] = np.maximum(sd[rows], LEAST_INTEGER_SD)
         with np.errstate(all="ignore"):
             by_row = (
                 np.array([mean_error / tol, sd_error / (SD_TOLS * max(tol, FINEST_SD_TOL))]) / sd
@@ -129,7 +135,9 @@ class Solution:
 
     def check(self, tol: float) -> list[Diagnostic]:
         """Diagnostics of the weights that matter at this accuracy."""
-        weighted, labels, constants = self.weighted, self.names.fitted.labels, self.names.constants
+        weighted, labels = self.weighted, self.names.fitted.labels
+        # A rare state looks like a heavy tail. An integer's true tails are judged before the sum.
+        constants = [*self.names.constants, *self.names.integer_rows]
         if constants:
             weighted = attrs.evolve(weighted, table=np.delete(weighted.table, constants, axis=0))
             labels = [label for row, label in enumerate(labels) if row not in constants]
@@ -171,6 +179,8 @@ class Solution:
         """The same for other rows, given at the integrator's points and the interpolated ones."""
         if not self.interpolation:
             return moments(self.weighted, table)
+        if self.names.has_generated:
+            return moments(self.dense, interpolated)
         return interpolated_moments(self.weighted, table, self.dense, interpolated)
 
     def drawn(self, n: int, rng: np.random.Generator) -> Array:

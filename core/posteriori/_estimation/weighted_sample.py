@@ -8,7 +8,7 @@ import numpy as np
 
 from posteriori._base.types import Array
 from posteriori._estimation.chains import Chained
-from posteriori._estimation.designs import Deterministic, Independent, Replicated
+from posteriori._estimation.designs import Deterministic, Enumerated, Independent, Replicated
 from posteriori._numerics.weights import resample
 
 NEGLIGIBLE = 1e-30
@@ -130,6 +130,10 @@ class WeightedSample:
         indicator = events.astype(float)
         value = np.clip(indicator @ self.weights, 0, 1)
         error = self._error(indicator - value[:, None])
+        if isinstance(self.design, Enumerated):
+            return value, error + (self.noise + 4 * EPSILON) * np.sqrt(
+                value * (1 - value)
+            ) + EPSILON
         # The rarer side may rest on few points, or none. One more point would have moved it by a
         # typical weight there, which a few points tell poorly, so the largest of all stands in.
         rarer = np.where(value[:, None] > 0.5, 1 - indicator, indicator)
@@ -186,7 +190,10 @@ class WeightedSample:
         """The distribution function at each point's middle, and the sorted values."""
         order = np.argsort(row)
         weights = self.weights[order]
-        return np.cumsum(weights) - weights / 2, row[order]
+        ends = np.cumsum(weights)
+        if isinstance(self.design, Enumerated):  # Each state is a step, with nothing in between.
+            return np.repeat(np.append(0, ends), 2)[1:-1], np.repeat(row[order], 2)
+        return ends - weights / 2, row[order]
 
     def resample(self, n: int, rng: np.random.Generator) -> Array:
         """Indices of `n` equally weighted points, in stored order, with the fewest repeats."""

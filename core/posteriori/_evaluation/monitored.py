@@ -43,6 +43,8 @@ class MonitoredTarget(TargetView):
         Batches of free points where the density was NaN, or raised an error that was passed over.
     search
         The user's factor for the effort of a search for modes.
+    earlier
+        The `modes` and the `proposal` of an earlier Posterior, if the user gave one as `start=`.
     searches
         The `Modes` that methods have reported, by `report_modes`.
     passes_over_errors
@@ -73,6 +75,7 @@ class MonitoredTarget(TargetView):
         self._sound_row: Array | None = None
         self.lowest, self.highest = np.inf, -np.inf
         self._highest_total = -np.inf
+        self._highest_point = np.zeros(self.space.dim)
         self._single = True
         self._sentinels: list[float] = []
         self.kernel: Any = target.log_density
@@ -84,6 +87,7 @@ class MonitoredTarget(TargetView):
         self.gradient = self._counted("gradient")
         self.hessian = self._counted("hessian")
         self.start = getattr(target, "start", None)
+        self.earlier = getattr(target, "earlier", None)
         self.priors = getattr(target, "priors", None)
         self.proper = getattr(target, "proper", True)
         self.normalised = getattr(target, "normalised", False)
@@ -93,6 +97,11 @@ class MonitoredTarget(TargetView):
     @property
     def remaining(self) -> int:
         return self.budget - self.evaluations
+
+    @property
+    def best(self) -> tuple[Array, float]:
+        """The free point with the highest log density so far, and that density."""
+        return self._highest_point, float(self._highest_total)
 
     @property
     def precision(self) -> float:
@@ -299,7 +308,8 @@ class MonitoredTarget(TargetView):
         self.lowest, self.highest = min(self.lowest, low), max(self.highest, finite.max())
         self._single = self._single and _fits_single(finite)
         total: Array = found + base
-        self._highest_total = max(self._highest_total, total.max())
+        if total[top := total.argmax()] > self._highest_total:
+            self._highest_total, self._highest_point = total[top], points[top].copy()
         if low < self.highest - SENTINEL_DEPTH or low < -1e17:
             deep = (total < self._highest_total - SENTINEL_DEPTH) | (found < -1e17)
             self._learn_sentinel(found[deep], points[deep])

@@ -114,9 +114,8 @@ def free_derivatives(
     density: UserDensity, priors: Priors | None, gradient: Function | None, hessian: Function | None
 ) -> tuple[FreeGradient | None, FreeHessian | None]:
     """Functions of free points, with the Jacobian's and the priors' parts added."""
-    space, vectorized = density.space, density.vectorized
-    slope = None if gradient is None else UserGradient(gradient, space, vectorized, "gradient")
-    bend = None if hessian is None else UserHessian(hessian, space, vectorized, "Hessian")
+    slope = None if gradient is None else UserGradient(gradient, density, "gradient")
+    bend = None if hessian is None else UserHessian(hessian, density, "Hessian")
     return (
         FreeGradient(priors, slope) if slope else None,
         FreeHessian(density, priors, bend, slope) if bend else None,

@@ -1,7 +1,7 @@
 """Targets made from a user's function."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,32 @@ from posteriori._base.float_errors import tolerant, tolerant_methods
 from posteriori._base.types import Array, Function
 from posteriori._model.annotations import Annotations
 from posteriori._model.derivatives import free_derivatives
+from posteriori._model.pointwise import PointwiseDensity
 from posteriori._model.user_density import UserDensity
 from posteriori._space.space import Space
 from posteriori._space.supports import Support
 lazy from posteriori._priors.components import MixedPriors
+lazy from posteriori._priors.conditional import in_hierarchy
 lazy from posteriori._priors.joint import Priors
 
-Start = Mapping[str, ArrayLike] | ArrayLike | None
+
+@runtime_checkable
+class EarlierFit(Protocol):
+    """A Posterior, as this layer can know it."""
+
+    def _seeds(self, space: Space) -> tuple[Array | None, Any]: ...
+
+
+Start = Mapping[str, ArrayLike] | ArrayLike | EarlierFit | None
+
+
+def start_in(space: Space, start: Start) -> tuple[Array | None, Any]:
+    """A user's `start=` as a free point, and as what an earlier run learnt. Either may be None."""
+    if start is None:
+        return None, None
+    return (
+        start._seeds(space) if isinstance(start, EarlierFit) else (space.start_point(start), None)
+    )
 
 
 @tolerant_methods
@@ -61,7 +80,11 @@ class Model:
         self.kernel, self.priors, self.space = kernel, priors, kernel.space
         self.proper = priors is None or priors.proper
         self.normalised = priors is not None and priors.proper
-        self.start = None if start is None else self.space.start_point(start)
+        self.start, self.earlier = start_in(self.space, start)
+        if self.space.layout.integers:  # Sums over integers are differenced.
+            gradient = hessian = None
+        if isinstance(kernel, PointwiseDensity):
+            self.pointwise = kernel.terms
         self.gradient, self.hessian = free_derivatives(kernel, priors, gradient, hessian)
         mixed = priors and MixedPriors(priors)
         self.mixed_priors = mixed if mixed and mixed.names else None
@@ -118,7 +141,8 @@ def from_log_density(
         Called like `f`, in natural coordinates. The gradient is a dict by name or one array; the
         Hessian is a matrix over the flattened parameters in their declared order.
     start
-        Natural values where the density is positive, in case the search cannot find any.
+        Natural values where the density is positive, in case the search cannot find any. Or an
+        earlier Posterior, as in `infer`.
     """
     kernel = UserDensity(f, Space(params), vectorized, "log density")
     return Model(kernel, None, start, gradient, hessian)
@@ -130,6 +154,7 @@ def from_likelihood(
     priors: Mapping[str, Any] | Any,
     *,
     vectorized: bool = False,
+    pointwise: bool = False,
     gradient: Function | None = None,
     hessian: Function | None = None,
     start: Start = None,
@@ -141,11 +166,15 @@ def from_likelihood(
     Parameters
     ----------
     priors
-        Priors by name, where a number fixes a parameter; or one, named `x`. A prior is a
-        continuous SciPy distribution of either style; a list of them; what `iid`, `truncated`,
+        Priors by name, where a number fixes a parameter; or one, named `x`. A prior is a SciPy
+        distribution of either style, or a `gaussian_kde`; a list of them; what `iid`, `truncated`,
         `mixture`, `lkj`, `flat` or `given` returns; a support, which is flat; or a function from
-        other parameters to a distribution.
+        other parameters to a distribution. `f` need not name the members of such a hierarchy that
+        it does not use.
+    pointwise
+        Whether `f` returns one log likelihood for each observation. They are summed here, and
+        `Posterior.loo` uses them apart.
     """
-    joint = Priors(priors)
-    kernel = UserDensity(f, joint.space, vectorized, "log likelihood")
+    joint, density = Priors(priors), PointwiseDensity if pointwise else UserDensity
+    kernel = density(f, joint.space, vectorized, "log likelihood", in_hierarchy(joint.parts))
     return Model(kernel, joint, start, gradient, hessian)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,12 +45,26 @@ def _has_blobs(result: Any, vectorized: bool) -> bool:
 
 
 class UserFunction:
-    """A function of the parameters, called by keyword or with one array, as was declared."""
+    """A function of the parameters, called by keyword or with one array, as was declared.
 
-    def __init__(self, function: Function, space: Space, vectorized: bool, role: str) -> None:
+    Attributes
+    ----------
+    omitted
+        Those of the `optional` names that it does not take.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        space: Space,
+        vectorized: bool,
+        role: str,
+        optional: Collection[str] = (),
+    ) -> None:
         if not callable(function):
             raise TargetError(f"The {role} must be a function, but got {function!r}.")
         self.function, self.space, self.vectorized, self.role = function, space, vectorized, role
+        self.optional, self.omitted = optional, frozenset[str]()
         self._check_signature()
 
     def _check_signature(self) -> None:
@@ -58,7 +72,9 @@ class UserFunction:
             signature = signature_of(self.function)
         except ValueError:  # Compiled functions need not publish one.
             return
-        names = [*self.space.supports, *self.space.fixed]
+        if not any(slot.kind is slot.VAR_KEYWORD for slot in signature.parameters.values()):
+            self.omitted = frozenset(self.optional).difference(signature.parameters)
+        names = [n for n in (*self.space.supports, *self.space.fixed) if n not in self.omitted]
         try:
             if self.space.anonymous:
                 signature.bind(None)
@@ -75,11 +91,12 @@ class UserFunction:
         """Call once, on natural values by name."""
         if self.space.anonymous:
             return self.function(values["x"])
-        if not (fixed := self.space.fixed):
-            return self.function(**values)
-        if self.vectorized:
-            return self.function(**values, **batched(fixed, len(next(iter(values.values())))))
-        return self.function(**values, **copies(fixed))
+        if fixed := self.space.fixed:
+            count = len(next(iter(values.values()))) if self.vectorized else 0
+            values = {**values, **(batched(fixed, count) if self.vectorized else copies(fixed))}
+        if self.omitted:
+            values = {name: value for name, value in values.items() if name not in self.omitted}
+        return self.function(**values)
 
     def where(self, row: Array) -> str:
         """One row of natural values as text."""
@@ -170,7 +187,8 @@ class UserDensity(UserFunction):
         keywords = map(
             dict, map(zip, itertools.repeat([*values]), zip(*values.values(), strict=True))
         )
-        direct, function = not (self.space.anonymous or self.space.fixed), self.function
+        direct = not (self.space.anonymous or self.space.fixed or self.omitted)
+        function = self.function
         for named in keywords:
             try:
                 result = function(**named) if direct else self.call(named)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,21 @@ from posteriori._space.space import Space
 from posteriori._space.supports import Simplex
 
 
-def _sources(space: Space) -> dict[int, Array]:
+def _sources(space: Space, unused: Collection[str]) -> dict[int, Array]:
     """For each width that a user's flat result may have, where each natural entry lies in it.
 
-    It may include the fixed parameters, and leave out a simplex's last share, which is marked -1.
+    It may include the fixed parameters, and leave out a simplex's last share. That and the `unused`
+    parameters are marked -1.
     """
     found: dict[int, Array] = {}
     for short, with_fixed in itertools.product((False, True), repeat=2):
         sources, width = [], 0
         for name in space.declared:
             if name in space.fixed:
-                width += np.size(space.fixed[name]) * with_fixed
+                width += np.size(space.fixed[name]) * (with_fixed and name not in unused)
+                continue
+            if name in unused:
+                sources += [-1] * math.prod(space.layout.shapes[name])
                 continue
             dropped = short and isinstance(space.supports[name], Simplex)
             size = math.prod(space.layout.shapes[name]) - dropped
@@ -43,9 +47,10 @@ class UserDerivative(UserFunction):
 
     order: int
 
-    def __init__(self, function: Function, space: Space, vectorized: bool, role: str) -> None:
-        super().__init__(function, space, vectorized, role)
-        self._sources = _sources(space)
+    def __init__(self, function: Function, density: UserFunction, role: str) -> None:
+        super().__init__(function, density.space, density.vectorized, role, density.optional)
+        self._unused = density.omitted
+        self._sources = _sources(self.space, self._unused) | _sources(self.space, ())
 
     def __call__(self, rows: Array) -> Array:
         if not self.vectorized and len(rows) > 1:
@@ -100,8 +105,9 @@ class UserGradient(UserDerivative):
     def _read(self, result: Any, count: int) -> Array:
         space = self.space
         in_parts = isinstance(result, tuple if self.vectorized else tuple | list)
-        if in_parts and len(result) == len(space.supports) > 1:
-            result = dict(zip(space.supports, result, strict=True))
+        for names in ([*space.supports], [n for n in space.supports if n not in self._unused]):
+            if in_parts and len(result) == len(names) > 1:
+                return self._by_name(dict(zip(names, result, strict=True)), count)
         if isinstance(result, Mapping):
             return self._by_name(result, count)
         found = self._floats(result)
@@ -115,11 +121,13 @@ class UserGradient(UserDerivative):
 
     def _by_name(self, result: Mapping[str, Any], count: int) -> Array:
         space = self.space
-        if missing := [name for name in space.supports if name not in result]:
+        if missing := [name for name in space.supports if name not in {*result, *self._unused}]:
             hint = suggestion(missing[0], map(str, result)) and f" It has {[*result]}."
             raise TargetError(f"The {self.role} has no entry for {', '.join(missing)}.{hint}")
         rows = np.zeros((count, space.layout.size))
         for name, at in space.layout.columns.items():
+            if name not in result:
+                continue
             found, size = self._floats(result[name], f" of {name}"), at.stop - at.start
             short = isinstance(space.supports[name], Simplex) and found.size == count * (size - 1)
             if found.ndim == 0 and size == 1:

@@ -63,4 +63,4 @@ class MixedPriors:
 
 def _is_mixture(part: Prior | Conditional) -> bool:
     example = part.example if isinstance(part, Conditional) else part
-    return isinstance(example, Mixture) and not example.circular
+    return isinstance(example, Mixture) and not (example.circular or example.discrete)

@@ -14,9 +14,17 @@ from posteriori._base.types import Array, Function, Values
 from posteriori._base.validation import suggestion
 from posteriori._priors.from_scipy import as_prior, frozen_arguments, scipy_classes
 from posteriori._priors.multivariate import same_support
-from posteriori._priors.univariate import Entrywise, FrozenPrior, Prior, ends_of, placed, row_sums
+from posteriori._priors.univariate import (
+    Entrywise,
+    FrozenPrior,
+    Prior,
+    between,
+    ends_of,
+    placed,
+    row_sums,
+)
 from posteriori._space.space import describe
-from posteriori._space.supports import Circular, Interval, Support
+from posteriori._space.supports import Circular, Integer, Interval, Support
 
 TRIAL_LEVELS = np.array([0.01, 0.6, 0.99])
 EXTREMES = np.array([-1e30, 1e30])
@@ -108,18 +116,27 @@ class Conditional:
 
     def at(self, values: Values, row: int) -> Prior:
         """The distribution at one row of the parents' values."""
-        named = {name: values[name][row].copy() for name in self.parents}
+        named = {name: value[row].copy() for name, value in self._typed(values).items()}
         single = as_prior(self.function(**named, **self.fixed))
         if isinstance(single, Entrywise):
             single = single.broadcast(self._shape)
         _ = single.support  # This is what refuses invalid arguments.
         return single
 
+    def _typed(self, values: Values) -> Values:
+        """The parents' values, as integers where they are discrete."""
+        return {
+            name: values[name].astype(np.int64) if isinstance(support, Integer) else values[name]
+            for name, support in self.parents.items()
+        }
+
     def _check_covered(self, single: Prior) -> None:
         ours, theirs = self.support, single.support
         if theirs.shape != ours.shape:
             raise TargetError(f"Its distribution has shape {theirs.shape}, not {ours.shape}.")
-        if isinstance(ours, Interval) and isinstance(theirs, Interval):
+        if isinstance(ours, Integer) and isinstance(theirs, Integer):
+            self._check_ends(*ends_of(theirs), circular=False)
+        elif isinstance(ours, Interval) and isinstance(theirs, Interval):
             self._check_ends(*ends_of(theirs), isinstance(theirs, Circular))
         elif not same_support(ours, theirs):
             raise TargetError(f"Its distribution is on {theirs}, not on {ours}.")
@@ -129,7 +146,7 @@ class Conditional:
     ) -> None:
         """Refuse mass outside the support, whose loss would change the parents' priors."""
         support = self.support
-        assert isinstance(support, Interval)
+        assert isinstance(support, Interval | Integer)
         least, most = (end[..., None] if batch_last else end for end in ends_of(support))
         if not (circular or (lower < least).any() or (upper > most).any()):
             return
@@ -178,6 +195,7 @@ class Conditional:
                 self._template = frozen.dist, slots
 
     def _laid_out(self, values: Values) -> Values:
+        values = self._typed(values)
         if self._axis == -1:
             return {name: np.moveaxis(values[name], 0, -1).copy() for name in self.parents}
         laid = {}
@@ -236,8 +254,22 @@ class Conditional:
         return placed(drawn, self.support)
 
 
+def in_hierarchy(parts: Mapping[str, object]) -> set[str]:
+    """The names whose priors depend on others, and those that they depend on."""
+    return {
+        member
+        for name, part in parts.items()
+        if isinstance(part, Conditional)
+        for member in (name, *part.parents, *part.fixed)
+    }
+
+
 def _hull(supports: Sequence[Support]) -> Support:
     """A support that holds all of these: an end that moves with the parents is left open."""
+    if all(isinstance(s, Integer) for s in supports):
+        cells = _hull([s.cells for s in supports if isinstance(s, Integer)])
+        assert isinstance(cells, Interval)
+        return between(*ends_of(cells), cells.shape, discrete=True)
     first, intervals = supports[0], [s for s in supports if isinstance(s, Interval)]
     if len(intervals) < len(supports) or all(same_support(s, first) for s in supports):
         return first

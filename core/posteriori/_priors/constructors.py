@@ -61,8 +61,14 @@ def iid(distribution: Any, shape: int | Sequence[int], *, ordered: bool = False)
         return attrs.evolve(dependent, shape=sizes)
     part = as_prior(distribution)
     if ordered:
-        if not isinstance(part, Entrywise) or part.shape or part.circular or len(sizes) != 1:
-            raise TargetError("An ordered prior needs a length and one distribution on a line.")
+        if (
+            not isinstance(part, Entrywise)
+            or part.shape
+            or part.circular
+            or part.discrete
+            or len(sizes) != 1
+        ):
+            raise TargetError("An ordered prior needs a length and one continuous distribution.")
         return Sorted(part, sizes[0])
     return part.broadcast(sizes) if isinstance(part, Entrywise) else Stacked([part], sizes)
 

@@ -12,6 +12,8 @@ import numpy as np
 lazy from scipy import stats
 
 from posteriori._base.errors import TargetError
+from posteriori._priors.discrete import DiscretePrior
+from posteriori._priors.kernel_density import from_kde
 from posteriori._priors.multivariate import Dirichlet, Elliptical, Flat, Stacked, Wishart
 from posteriori._priors.univariate import (
     FrozenPrior,
@@ -22,16 +24,9 @@ from posteriori._priors.univariate import (
     shape_names,
 )
 from posteriori._space.space import is_support
-from posteriori._space.supports import Circular
+from posteriori._space.supports import Circular, Integer
 
-DISCRETE = {
-    "rv_discrete",
-    "rv_discrete_frozen",
-    "DiscreteDistribution",
-    "multinomial_frozen",
-    "dirichlet_multinomial_frozen",
-    "multivariate_hypergeom_frozen",
-}
+DISCRETE = {"rv_discrete_frozen", "DiscreteDistribution", "rv_sample"}
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,6 +47,8 @@ def as_prior(given: Any) -> Prior:
         return _converted(given, classes)
     if isinstance(given, Circular):
         return _uniform_on(given)
+    if isinstance(given, Integer) and np.isfinite(ends := ends_of(given)).all():
+        return DiscretePrior(stats.randint(ends[0] + 0.5, ends[1] + 0.5))
     if is_support(given):
         return Flat(given)
     if isinstance(given, np.ndarray):
@@ -75,17 +72,15 @@ def _uniform_on(circle: Circular) -> Prior:
 
 
 def _converted(given: Any, classes: frozenset[str]) -> Prior:
-    if classes & DISCRETE:
-        raise TargetError(
-            "It is discrete, and parameters must be continuous. Sum the parameter out: add the log "
-            "likelihood and the log prior at each of its values, and return their "
-            'scipy.special.logsumexp. The manual shows how under "Writing a model".'
-        )
+    if classes & DISCRETE and not isinstance(given, type):
+        return DiscretePrior(given)
+    if "gaussian_kde" in classes and not isinstance(given, type):
+        return from_kde(given)
     if "rv_continuous_frozen" in classes:
         return FrozenPrior(given.dist, frozen_arguments(given))
     if "rv_continuous" in classes and not (given.shapes or vars(stats).get(given.name) is given):
         return FrozenPrior(given, [0.0, 1.0])
-    if isinstance(given, type) or classes & {"rv_continuous", "multi_rv_generic"}:
+    if isinstance(given, type) or classes & {"rv_continuous", "rv_discrete", "multi_rv_generic"}:
         name = getattr(given, "__name__", type(given).__name__).removesuffix("_gen")
         raise TargetError(
             f"{name} is a family of distributions, not one of them. Call it with its arguments, "

@@ -9,11 +9,12 @@ from scipy import special
 
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
-from posteriori._priors.univariate import Entrywise, Prior, strata
+from posteriori._priors.univariate import Entrywise, Prior, between, ends_of, strata
 from posteriori._space.matrices import SLACK, Correlation, Covariance, cholesky, diagonal
 from posteriori._space.supports import (
     SMALLEST,
     Circular,
+    Integer,
     Interval,
     Simplex,
     Support,
@@ -257,6 +258,12 @@ def repeated(each: Support, leading: tuple[int, ...]) -> Support:
 
 def stacked(supports: Sequence[Support], leading: tuple[int, ...]) -> Support:
     """Supports along new leading axes: intervals of one shape, or copies of anything else."""
+    if integers := [s.cells for s in supports if isinstance(s, Integer)]:
+        if len(integers) < len(supports):
+            raise TargetError(f"The priors in a list are all discrete or all not: {supports}.")
+        cells = stacked(integers, leading)
+        assert isinstance(cells, Interval)
+        return between(*ends_of(cells), cells.shape, discrete=True)
     first, intervals = supports[0], [s for s in supports if isinstance(s, Interval)]
     if len(intervals) == len(supports) and all(s.shape == first.shape for s in supports):
         shape = (*leading, *first.shape)
@@ -272,6 +279,8 @@ def stacked(supports: Sequence[Support], leading: tuple[int, ...]) -> Support:
 
 def same_support(a: Support, b: Support) -> bool:
     """Whether two supports hold the same values."""
+    if isinstance(a, Integer) and isinstance(b, Integer):
+        return same_support(a.cells, b.cells)
     if isinstance(a, Interval) and isinstance(b, Interval):
         return a.shape == b.shape and bool(((a.lower == b.lower) & (a.upper == b.upper)).all())
     if isinstance(a, Repeated) and isinstance(b, Repeated):

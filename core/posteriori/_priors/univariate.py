@@ -11,9 +11,11 @@ import numpy as np
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
 from posteriori._priors.families import FAMILIES
-from posteriori._space.supports import Circular, Interval, Support
+from posteriori._space.supports import Circular, Integer, Interval, Support
 
 LARGEST = 1e300
+# The names that SciPy's random variables have for the methods of its older distributions.
+RENAMED = {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
 class Prior(abc.ABC):
@@ -40,9 +42,17 @@ def row_sums(terms: Array) -> Array:
     return terms.sum(tuple(range(1, terms.ndim))) if terms.ndim > 1 else terms
 
 
-def ends_of(support: Interval) -> tuple[Array, Array]:
-    """An interval's bounds, in the shape of its values."""
-    return support.lower.reshape(support.shape), support.upper.reshape(support.shape)
+def ends_of(support: Interval | Integer) -> tuple[Array, Array]:
+    """An interval's bounds, in the shape of its values. An integer's are those of its cells."""
+    ends = support.cells if isinstance(support, Integer) else support
+    return ends.lower.reshape(ends.shape), ends.upper.reshape(ends.shape)
+
+
+def between(
+    lower: Array, upper: Array, shape: tuple[int, ...], discrete: bool
+) -> Interval | Integer:
+    """The support that has these `ends_of`."""
+    return Integer(lower + 0.5, upper - 0.5, shape) if discrete else Interval(lower, upper, shape)
 
 
 def placed(values: Array, support: Support) -> Array:
@@ -67,7 +77,7 @@ class Entrywise(Prior):
     lower: Array
     upper: Array
     shape: tuple[int, ...]
-    circular = False
+    circular = discrete = False
 
     @abc.abstractmethod
     def log_densities(self, values: Array) -> Array:
@@ -82,12 +92,12 @@ class Entrywise(Prior):
         """The probability between two bounds."""
 
     @property
-    def support(self) -> Interval:
+    def support(self) -> Interval | Integer:
         if "_support" not in vars(self):
             if not (self.lower < self.upper).all():
                 raise TargetError(self.complaint())
-            kind = Circular if self.circular else Interval
-            self._support: Interval = kind(self.lower, self.upper, self.shape)
+            ends = self.lower, self.upper, self.shape
+            self._support = Circular(*ends) if self.circular else between(*ends, self.discrete)
         return self._support
 
     def complaint(self) -> str:
@@ -214,15 +224,16 @@ class RandomVariablePrior(FromScipy):
         return str(self.variable)
 
     def call(self, method: str, at: Array) -> Array:
-        renamed = {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf"}.get(method, method)
-        return np.asarray(getattr(self.variable, renamed)(at), dtype=float)
+        return np.asarray(getattr(self.variable, RENAMED.get(method, method))(at), dtype=float)
 
 
 class Truncated(Entrywise):
     """A distribution, given that it lies between two bounds."""
 
     def __init__(self, whole: Entrywise, lower: Array, upper: Array) -> None:
-        self.whole, self.asked = whole, (lower, upper)
+        self.whole, self.asked, self.discrete = whole, (lower, upper), whole.discrete
+        if self.discrete:
+            lower, upper = np.ceil(lower) - 0.5, np.floor(upper) + 0.5
         lower, self.upper = np.maximum(lower, whole.lower), np.minimum(upper, whole.upper)
         self.shape = np.broadcast_shapes(whole.shape, lower.shape, self.upper.shape)
         self._mass = whole.mass(lower, self.upper)
@@ -256,7 +267,12 @@ class Mixture(Entrywise):
     def __init__(self, parts: Sequence[Entrywise], weights: Sequence[Array]) -> None:
         self.parts, self.weights = parts, weights
         self.shape = np.broadcast_shapes(*(p.shape for p in parts), *(w.shape for w in weights))
-        self.circular = any(part.circular for part in parts)
+        self.circular, self.discrete = any(part.circular for part in parts), parts[0].discrete
+        if any(part.discrete != self.discrete for part in parts):
+            raise TargetError(
+                "A mixture's parts are all discrete or all continuous. For a point mass beside a "
+                "density, multiply the parameter by an indicator with the prior stats.bernoulli."
+            )
         # An angle's density is periodic, so any other part decides where the circle is cut.
         spanning = [part for part in parts if not part.circular] or parts[:1]
         lower = functools.reduce(np.minimum, (part.lower for part in spanning))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._analysis.export import to_arviz
+from posteriori._analysis.verdict import warn
 from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.estimate import Estimate
@@ -25,15 +26,31 @@ from posteriori._estimation.constructors import (
     weighed,
 )
 from posteriori._estimation.designs import Deterministic, Independent, Replicated
-from posteriori._estimation.expectations import log_mean, mean_and_sd, with_derived
+from posteriori._estimation.expectations import (
+    event_probability,
+    log_mean,
+    mean_and_sd,
+    with_derived,
+)
+from posteriori._estimation.generated import is_random, random_probability, with_generated
 from posteriori._estimation.hdi import shortest_intervals
-from posteriori._estimation.moments import is_indicator, quantiles, shaped
-from posteriori._estimation.quantities import Quantity
+from posteriori._estimation.moments import quantiles, shaped
+from posteriori._estimation.quantities import Quantity, Selection
+from posteriori._estimation.solution import Solution
+from posteriori._estimation.source import Learnt
 from posteriori._model.protocols import Target
+from posteriori._results.mode import Mode
 from posteriori._results.modes import ModeReport
 from posteriori._results.presentation import Presentation
+from posteriori._space.space import Space
+lazy from posteriori._analysis.loo.result import LeaveOneOut, leave_one_out
 lazy from posteriori._analysis.reweighting import reweighted
+lazy from posteriori._analysis.sensitivity import Sensitivity, sensitivity
 lazy from posteriori._analysis.storage import read, save
+lazy from posteriori._results.seeds import seeds
+
+# Refits take about as long as the fit, so this bounds `loo` at that many times its cost.
+MAX_REFITS = 100
 
 
 @tolerant_methods
@@ -247,12 +264,16 @@ class Posterior(Presentation):
         ends = shaped(shortest_intervals(self._solution.dense, table, share), (2, *shape))
         return ends[0], ends[1]
 
-    def probability(self, q: Quantity, *, vectorized: bool = False) -> Estimate:
-        """The posterior probability that a function of the parameters is true."""
+    def probability(self, q: Quantity, *, vectorized: bool = False, rng: Seed = None) -> Estimate:
+        """The posterior probability that a function of the parameters is true.
+
+        A function that names `rng` gets a Generator, so it may simulate data, as for the tail
+        probability of a predictive check. The error then includes that noise.
+        """
+        if callable(q) and is_random(self._solution.names, q):
+            return random_probability(self._solution, q, vectorized, rng)
         table, shape = self._solution.names.look_up(q, self._solution.interpolated, vectorized)
-        if not is_indicator(table):
-            raise TargetError("probability needs true or false, as in `lambda beta: beta > 0`.")
-        return shaped(self._solution.dense.probabilities(table), shape)
+        return event_probability(self._solution.dense, table, shape)
 
     def log_predictive_density(
         self, log_density: Function, *, vectorized: bool = False
@@ -268,12 +289,13 @@ class Posterior(Presentation):
 
     def predict(
         self, simulate: Function, n: int = 4000, rng: Seed = None, *, vectorized: bool = False
-    ) -> Array:
-        """`n` outcomes of `simulate`, which gets a draw of the parameters it names, and `rng`."""
-        rng = np.random.default_rng(rng)
-        return self._solution.names.evaluate(
-            simulate, self._solution.drawn(n, rng), vectorized, rng=rng
-        )
+    ) -> Any:
+        """`n` outcomes of `simulate`, which gets a draw of the parameters it names, and `rng`.
+
+        They are one array, or a dict of arrays if it returns a dict.
+        """
+        rng, names = np.random.default_rng(rng), self._solution.names
+        return names.outcomes(simulate, self._solution.drawn(n, rng), vectorized, rng=rng)
 
     def derive(
         self,
@@ -281,17 +303,22 @@ class Posterior(Presentation):
         /,
         *,
         vectorized: bool = False,
+        rng: Seed = None,
         **named: Function,
     ) -> Posterior:
         """A copy that knows more quantities by name, as in `derive(ratio=lambda a, b: a / b)`.
 
         They may be scalars or arrays, and may use earlier ones. They join the summary, plots,
-        draws, exports and saved file, and play no part in the verdict.
+        draws, exports and saved file, and play no part in the verdict. One that names `rng` gets a
+        Generator, and is drawn afresh at each point.
         """
         if not isinstance(quantities, Mapping | None):
             raise TargetError("Give each quantity a name, as in derive(ratio=lambda a, b: a / b).")
-        posterior = self._solution
+        posterior, rng = self._solution, np.random.default_rng(rng)
         for name, function in {**(quantities or {}), **named}.items():
+            if is_random(posterior.names, function):
+                posterior = with_generated(posterior, name, function, vectorized, rng)
+                continue
             posterior = with_derived(posterior, name, function, vectorized)
         return Posterior(posterior)
 
@@ -315,6 +342,65 @@ class Posterior(Presentation):
         """
         return Posterior(reweighted(self._solution, priors, tol))
 
+    def loo(
+        self,
+        log_likelihood: Function | None = None,
+        *,
+        vectorized: bool = False,
+        max_refits: int = MAX_REFITS,
+    ) -> LeaveOneOut:
+        """Leave-one-out cross-validation, by reweighting and, where that fails, by refitting.
+
+        Parameters
+        ----------
+        log_likelihood
+            A function of the parameters that gives a term for each observation. It is needed only
+            if the model was not `pointwise`, or the Posterior was loaded and so cannot refit.
+        max_refits
+            The most observations that are refitted.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a fit is in doubt, or an observation that needs a refit got none.
+        """
+        if not (isinstance(max_refits, int | np.integer) and max_refits >= 0):
+            raise TargetError(f"max_refits must be a whole number from 0 up, not {max_refits!r}.")
+        if log_likelihood is None:
+            found = remembered_loo(self._solution, max_refits)
+        else:
+            found = leave_one_out(self._solution, log_likelihood, vectorized, max_refits)
+        warn(found.diagnostics)
+        return found
+
+    def sensitivity(self, names: Selection = None) -> Sensitivity:
+        """Which of these names the prior drives, by scaling the powers of prior and likelihood.
+
+        It calls the likelihood once at each of up to about 8,000 points. In a hierarchy only the
+        priors that depend on no parameter are scaled.
+        """
+        return sensitivity(self._solution, self._solution.names.selected(names))
+
+    @property
+    def best_fit(self) -> Mode:
+        """The mode as `maximize` gives it. It is climbed to from `modes` when first read."""
+        solution = self._solution
+        if (source := solution.source) is None:
+            raise TargetError(
+                "best_fit climbs the model's density, which this Posterior no longer has, as after "
+                "load or with_priors. Use post.modes, or po.maximize(target, start=post)."
+            )
+        if "best_fit" not in source.answers:
+            start = (
+                max(self.modes, key=lambda mode: mode.log_density).values if self.modes else self
+            )
+            source.answers["best_fit"] = source.maximize(source.checked(), start=start, rng=0)
+        found: Mode = source.answers["best_fit"]
+        return found
+
+    def _seeds(self, space: Space) -> tuple[Array | None, Learnt | None]:
+        return seeds(self._solution, space)
+
     def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
         """`n` draws for ArviZ, in an order that shows their true effective size.
 
@@ -335,6 +421,15 @@ class Posterior(Presentation):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` archive, atomically and at exactly this path. `load` reads it."""
         save(self._solution, path)
+
+
+def remembered_loo(solution: Solution, max_refits: int) -> LeaveOneOut:
+    """Leave-one-out with the model's own terms, which is found only once."""
+    answers = solution.source.answers if solution.source else {}
+    if (key := f"loo {max_refits}") not in answers:
+        answers[key] = leave_one_out(solution, None, False, max_refits)
+    found: LeaveOneOut = answers[key]
+    return found
 
 
 @tolerant

@@ -9,6 +9,7 @@ from posteriori._analysis.verdict import ROUNDING_MARGIN
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.errors import UnsupportedTarget
 from posteriori._base.types import Array
+from posteriori._estimation.source import Learnt
 from posteriori._model.protocols import Distribution
 from posteriori._results.approximation import Approximation
 from posteriori._results.modes import Modes
@@ -82,10 +83,10 @@ class State:
         """The best answer, with the doubts about the target ahead of its own."""
         if self.posterior is None:
             raise UnsupportedTarget("No stage gave a posterior. End the stages with an Integrator.")
-        if not self.diagnostics:
-            return self.posterior
-        doubts = (*self.diagnostics, *self.posterior.diagnostics)
-        return Posterior(attrs.evolve(self.posterior._solution, diagnostics=doubts))
+        solution = self.posterior._solution
+        doubts = (*self.diagnostics, *solution.diagnostics)
+        learnt = Learnt(self.modes, self.proposal)
+        return Posterior(attrs.evolve(solution, diagnostics=doubts, learnt=learnt))
 
 
 def is_final(posterior: Posterior, stop: Stop) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Values
 from posteriori._space.fixed import checked
-from posteriori._space.supports import Support
+from posteriori._space.supports import Integer, Support
 
 MAX_DIM = 2000
 CACHED_POINTS = 2**14
@@ -29,10 +29,10 @@ def entry_labels(name: str, shape: tuple[int, ...]) -> list[str]:
 
 
 class Layout:
-    """Where each named array lies in a flat row of numbers."""
+    """Where each named array lies in a flat row of numbers, and which of them are `integers`."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.shapes = dict(shapes)
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], integers: Iterable[str] = ()) -> None:
+        self.shapes, self.integers = dict(shapes), frozenset(integers)
         self.columns: dict[str, slice] = {}
         self.size = 0
         for name, shape in self.shapes.items():
@@ -46,12 +46,13 @@ class Layout:
 
     def split(self, rows: Array) -> Values:
         """Rows `(..., size)` as fresh, contiguous arrays by name."""
-        return {
-            name: np.array(rows[..., self.columns[name]], order="C").reshape(
-                rows.shape[:-1] + shape
-            )
-            for name, shape in self.shapes.items()
-        }
+        return {name: self.part(name, rows) for name in self.shapes}
+
+    def part(self, name: str, rows: Array) -> Array:
+        """One name's fresh array, `(..., *shape)`."""
+        found = np.array(rows[..., self.columns[name]], order="C")
+        found = found.reshape(rows.shape[:-1] + self.shapes[name])
+        return found.round().astype(np.int64) if name in self.integers else found
 
 
 class Space:
@@ -74,7 +75,7 @@ class Space:
         Which free coordinates are in a parameter's own units, which are logits, and which of those
         are of angles.
     layout
-        The natural values as one flat row: its `size`, `labels`, `columns` and `split`.
+        The natural values as one flat row: its `size`, `labels`, `columns`, `integers` and `split`.
     """
 
     def __init__(self, params: Mapping[str, Support | ArrayLike] | Support) -> None:
@@ -90,7 +91,8 @@ class Space:
                 self.supports[name] = given
             else:
                 self.fixed[name] = checked(name, given)
-        self.layout = Layout({name: tuple(s.shape) for name, s in self.supports.items()})
+        integers = [name for name, s in self.supports.items() if isinstance(s, Integer)]
+        self.layout = Layout({name: tuple(s.shape) for name, s in self.supports.items()}, integers)
         free = Layout({name: (s.dim,) for name, s in self.supports.items()})
         self.columns, self.dim = free.columns, free.size
         if not self.dim:

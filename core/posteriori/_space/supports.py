@@ -165,7 +165,7 @@ class Integer:
     discrete = True
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike, shape: int | Sequence[int]) -> None:
-        self._cells = cells = Interval(np.subtract(lower, 0.5), np.add(upper, 0.5), shape)
+        self.cells = cells = Interval(np.subtract(lower, 0.5), np.add(upper, 0.5), shape)
         self.shape, self.dim = cells.shape, cells.dim
         self.lower, self.upper = cells.lower + 0.5, cells.upper - 0.5
         self.linear, self.boxed = cells.linear, cells.boxed
@@ -183,11 +183,11 @@ class Integer:
         return f"integer({lower}, {upper}{f', shape={self.shape}' if self.shape else ''})"
 
     def constrain(self, free: Array) -> Array:
-        return np.asarray(np.clip(np.round(self._cells.constrain(free)), self._least, self._most))
+        return np.asarray(np.clip(np.round(self.cells.constrain(free)), self._least, self._most))
 
     def unconstrain(self, values: Array) -> Array:
         allowed = (values == np.round(values)) & (np.abs(values) <= LARGEST_INTEGER)
-        return self._cells.unconstrain(np.where(allowed, values, np.nan))
+        return self.cells.unconstrain(np.where(allowed, values, np.nan))
 
     def log_jacobian(self, free: Array) -> Array:
         return np.zeros(len(free))

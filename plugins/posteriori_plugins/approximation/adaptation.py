@@ -10,7 +10,12 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import remaining
 from posteriori_plugins.approximation.circles import Unwinding
-from posteriori_plugins.approximation.initial import Hierarchy, hierarchical_map, initial_proposal
+from posteriori_plugins.approximation.initial import (
+    Hierarchy,
+    hierarchical_map,
+    inherited_proposal,
+    initial_proposal,
+)
 from posteriori_plugins.approximation.pilots import PilotBatch
 from posteriori_plugins.approximation.refits import Refits, refit, split
 from posteriori_plugins.approximation.rqmc import FEWEST_REPLICATES, Replicates, affordable_source
@@ -21,6 +26,7 @@ from posteriori_plugins.distributions.triangular import TriangularMap
 PILOT_REPLICATES, MOST_ROUNDS = 2, 18
 # A first pilot's replicate has enough points for a fit, in all, for each dimension and each map.
 FIRST_BLOCK, BLOCK_PER_DIM, BLOCK_PER_MAP, LARGEST_BLOCK = 256, 12, 64, 4096
+INHERITED_GROWTH = 2
 # Below each efficiency, the next pilot grows by that factor, since a worse fit needs more data.
 BLOCK_GROWTH = ((0.2, 2), (0.9, 1.35), (math.inf, 1.15))
 # In more dimensions than these, each kind of fit takes too long, or too many points.
@@ -71,7 +77,9 @@ class ProposalAdaptation:
         if not family.transport or target.space.dim > MOST_DIM_TO_TRANSPORT:
             family = family._replace(transport=False, hierarchy=None)
         self.target, self.modes, self.family, self.rng = target, modes, family, rng
-        self.proposal = initial_proposal(target, modes, earlier, family.hierarchy, rng)
+        inherited = inherited_proposal(target, modes) if family.transport and not earlier else None
+        self.is_inherited = inherited is not None
+        self.proposal = inherited or initial_proposal(target, modes, earlier, family.hierarchy, rng)
         self.batches: list[PilotBatch] = []
         self.is_cramped = False
         """Whether the budget made the latest run smaller than it would have been."""
@@ -79,6 +87,13 @@ class ProposalAdaptation:
         self._block: float = max(
             FIRST_BLOCK, BLOCK_PER_DIM * target.space.dim, BLOCK_PER_MAP * len(self.proposal.maps)
         )
+        # A fitted map can lose a tail, which a first pilot of the usual size is too small to show.
+        self._block *= INHERITED_GROWTH if inherited else 1
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the proposal is more than the modes' own normals."""
+        return self.is_inherited or len(self.batches) > 1
 
     @property
     def latest(self) -> PilotBatch:
@@ -130,7 +145,11 @@ class ProposalAdaptation:
 
     def improve(self, excess_variance: float) -> None:
         """Fit the next proposal, aiming for about this excess variance."""
-        if restart := self._other_start():
+        if self.is_inherited and len(self.batches) == 1 and self.latest.efficiency < POOR:
+            hierarchy, self.batches, self.is_inherited = self.family.hierarchy, [], False
+            self.proposal = initial_proposal(self.target, self.modes, None, hierarchy, self.rng)
+            return
+        if not self.is_inherited and (restart := self._other_start()):
             self.proposal, self.batches = DefensiveMixture((restart,)), []
             self._rough, self._block = True, self._block / 2
             return

@@ -111,7 +111,7 @@ class AdaptiveImportance(StagedIntegrator):
 def _with_thin_tails(adaptation: ProposalAdaptation, tol: float) -> DefensiveMixture | None:
     """A wider proposal, if the fitted one misses a tail that holds some of a variance."""
     is_rough = not adaptation.modes[0].is_quadratic
-    if adaptation.proposal.maps[0].nested or (len(adaptation.batches) == 1 and not is_rough):
+    if adaptation.proposal.maps[0].nested or not (adaptation.is_fitted or is_rough):
         return None
     return with_tails(adaptation.target, adaptation.latest, tol, is_rough=is_rough)
 
@@ -222,7 +222,7 @@ class _Schedule:
         allowed = max(allowed, CLOSE / 2 / stop.tol**2)
         posterior = run.finish(stop.within(allowed), patience)
         met = stop.met_by(posterior)
-        if met and len(adaptation.batches) == 1:
+        if met and not adaptation.is_fitted:
             return posterior, []
         adaptation.review(run)
         if met and self._covers_the_tails(margin * stop.tol):

@@ -5,6 +5,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import heaviest_first, remaining
 from posteriori_plugins.modes.batched_newton import climb, iteration_cost
+from posteriori_plugins.modes.chords import likeliest_modes
 from posteriori_plugins.modes.climbers import is_same_mode
 from posteriori_plugins.modes.degeneracy import check_degenerate
 from posteriori_plugins.modes.funnels import unpooled_modes
@@ -56,10 +57,13 @@ class Census:
         return index
 
     def climb_from(
-        self, points: po.Array, values: po.Array, homes: po.Array | None = None
+        self,
+        points: po.Array,
+        values: po.Array,
+        homes: po.Array | None = None,
+        axes: po.Array | None = None,
     ) -> po.Array:
         """Climb, and give the index of each start's mode. A start borrows the shape of its home."""
-        axes = None
         if homes is not None and all(self.modes[home].is_quadratic for home in set(homes.tolist())):
             shapes = {
                 home: self._scales_first(self.modes[home].gaussian) for home in set(homes.tolist())
@@ -111,12 +115,12 @@ def search_effort(target: po.Target) -> float:
     return float(getattr(target, "search", 1.0))
 
 
-def first_climbs(target: po.Target, rng: np.random.Generator) -> Census:
-    """A census that begins with the modes above the best points of a wide first look."""
-    points, values = initial_points(target, rng)
-    count = int(np.clip(FIRST_CLIMBS_TIMES_DIM // target.space.dim, 1, MOST_FIRST_CLIMBS))
-    census = Census(target, rng)
-    census.climb_from(points[: 3 * count : 3], values[: 3 * count : 3])
+def first_climbs(census: Census) -> Census:
+    """The census, with the modes above the best points of a wide first look."""
+    points, values = initial_points(census.target, census.rng)
+    count = int(np.clip(FIRST_CLIMBS_TIMES_DIM // census.target.space.dim, 1, MOST_FIRST_CLIMBS))
+    homes = likeliest_modes(census.modes, points[: 3 * count : 3]) if census.modes else None
+    census.climb_from(points[: 3 * count : 3], values[: 3 * count : 3], homes)
     return census
 
 

@@ -19,6 +19,7 @@ from posteriori_plugins.modes.census import (
 )
 from posteriori_plugins.modes.chords import likeliest_modes
 from posteriori_plugins.modes.degeneracy import check_degenerate
+from posteriori_plugins.modes.earlier import climb_from_earlier
 from posteriori_plugins.optimization.starts import prior_draws
 
 # A coordinate is redrawn with a chance between these, the more often the more widths apart the
@@ -64,7 +65,8 @@ class GlobalSearch:
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
-        census = first_climbs(target, rng)
+        climb_from_earlier(census := Census(target, rng))
+        first_climbs(census)
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
         draws, finished = self.extend(census)

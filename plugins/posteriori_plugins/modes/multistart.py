@@ -22,6 +22,7 @@ from posteriori_plugins.modes.census import (
 from posteriori_plugins.modes.chords import SHARES, examine
 from posteriori_plugins.modes.declared import Unmixed
 from posteriori_plugins.modes.degeneracy import check_degenerate
+from posteriori_plugins.modes.earlier import climb_from_earlier
 from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.images import images
 from posteriori_plugins.modes.lattice_scan import SCAN_COST, scan_round
@@ -85,13 +86,17 @@ class MultiStart:
             return self._by_components(target, rng)
         if hasattr(target, "remaining"):
             target = budgeted(target, po.Stop(budget=int(SEARCH_SHARE * remaining(target))))[0]
-        census = first_climbs(target, rng)
+        is_familiar = climb_from_earlier(census := Census(target, rng))
+        known = len(census.modes) if is_familiar and search_effort(target) <= 1 else 0
+        first_climbs(census)
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
-        tally = self._count_basins(census)
+        tally = self._count_basins(census, known)
         if tally.is_endless_ridge:
             return po.Modes([census.heaviest], endpoints=census.modes)
         account = f"{tally.draws:,} starts, with about {tally.unseen:.1%} of their range unexplored"
+        if _is_confirmed(census, known):
+            return as_modes(census, [], f"an earlier search, and {tally.draws:,} more starts")
         doubts = []
         keep_coming = (tally.is_rugged or tally.still_finding) and not is_level_ridge(census)
         if keep_coming and self.global_search:
@@ -117,7 +122,7 @@ class MultiStart:
             doubts.append(too_many_modes())
         return po.Modes(modes[:MOST_QUADRATIC_MODES], doubts, account=found.account)
 
-    def _count_basins(self, census: Census) -> _Tally:
+    def _count_basins(self, census: Census, known: int) -> _Tally:
         target, tally, effort = census.target, _Tally(), search_effort(census.target)
         looked_round: list[po.LocalMode] = []
         reserved = (1 - BUDGET_SHARE) * remaining(target)
@@ -127,7 +132,8 @@ class MultiStart:
                 looked_round.append(census.heaviest)
                 extra = images(target.space, census.heaviest)
                 _scan(census)
-            goal = (self.unseen if len(mattering) == 1 else self.unseen_if_several) / effort
+            is_settled = len(mattering) == 1 or _is_confirmed(census, known)
+            goal = (self.unseen if is_settled else self.unseen_if_several) / effort
             wanted = self.draws * effort * min(1, target.space.dim / CROWDED_DIM)
             wanted = max(wanted, 1 / goal - tally.draws)
             count = int(min(wanted, (remaining(target) - reserved) / (2 * len(SHARES))))
@@ -139,7 +145,11 @@ class MultiStart:
             if tally.still_finding and check_ridge(target, heaviest_first(census.modes)):
                 tally.is_endless_ridge = True
                 break
-            if tally.is_rugged or (tally.unseen <= goal and not tally.still_finding):
+            if (
+                _is_confirmed(census, known)
+                or tally.is_rugged
+                or (tally.unseen <= goal and not tally.still_finding)
+            ):
                 break
         return tally
 
@@ -164,6 +174,11 @@ class _Tally:
     @property
     def is_rugged(self) -> bool:
         return self.singletons >= RUGGED_SINGLETONS
+
+
+def _is_confirmed(census: Census, known: int) -> bool:
+    """Whether all that matters is among the first modes, which an earlier search had finished on."""
+    return max(census.within(MATTERS)) < known
 
 
 def _census_round(

@@ -19,7 +19,10 @@ def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
     points = np.log(uniform / (1 - uniform))
     scales = np.exp(np.clip(rng.normal(0, 1.5, (n, 1)), -1.5, 4))
     points *= np.where(space.linear, scales, np.where(space.boxed, 1, np.clip(scales, 1, 2)))
-    if (start := getattr(target, "start", None)) is not None:
+    # An earlier fit's modes are climbed from anyway, and must not draw the look towards them.
+    if (start := getattr(target, "start", None)) is not None and not getattr(
+        target, "earlier", None
+    ):
         sizes = np.where(space.linear, np.abs(start) + 1e-3, 1)
         points[::GUESS_EVERY] = start + 0.1 * points[::GUESS_EVERY] * sizes
     if from_prior := getattr(target, "from_unit_cube", None):

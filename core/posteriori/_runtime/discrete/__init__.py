@@ -1,0 +1,1 @@
+"""Inference for targets with integer parameters."""
