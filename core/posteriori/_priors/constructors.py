@@ -68,7 +68,9 @@ def iid(distribution: Any, shape: int | Sequence[int], *, ordered: bool = False)
             or part.discrete
             or len(sizes) != 1
         ):
-            raise TargetError("An ordered prior needs a length and one continuous distribution.")
+            raise TargetError(
+                "An ordered prior needs a length and one distribution, continuous on a line."
+            )
         return Sorted(part, sizes[0])
     return part.broadcast(sizes) if isinstance(part, Entrywise) else Stacked([part], sizes)
 

@@ -75,9 +75,12 @@ class Ranking(Mapping[Any, dict[str, Any]]):
 def _flattened(row: Mapping[str, Any]) -> dict[str, float]:
     flat: dict[str, float] = {}
     for key, cell in row.items():
-        cell = Estimate(np.nan, np.nan) if cell is None else cell
-        is_estimate = isinstance(cell, Estimate)
-        flat |= {key: cell.value, f"{key} error": cell.error} if is_estimate else {key: cell}
+        if cell is None or isinstance(cell, Estimate):
+            flat[key], flat[f"{key} error"] = (
+                (np.nan,) * 2 if cell is None else (cell.value, cell.error)
+            )
+        else:
+            flat[key] = cell
     return flat
 
 

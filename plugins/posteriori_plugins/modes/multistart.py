@@ -177,7 +177,7 @@ class _Tally:
 
 
 def _is_confirmed(census: Census, known: int) -> bool:
-    """Whether all that matters is among the first modes, which an earlier search had finished on."""
+    """Whether all that matters is among the first modes, on which an earlier search ended."""
     return max(census.within(MATTERS)) < known
 
 

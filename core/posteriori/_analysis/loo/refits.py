@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from posteriori._base.diagnostic import Diagnostic
-from posteriori._base.errors import DOMAIN_ERRORS, TargetError
+from posteriori._base.errors import DOMAIN_ERRORS
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array, Function
 from posteriori._base.validation import DEFAULT_TOL
@@ -114,10 +114,7 @@ class Refits:
                 continue
             try:
                 impossible = np.flatnonzero(~(self._terms(row[None])[0] > -np.inf))
-            except (
-                DOMAIN_ERRORS,
-                TargetError,
-            ):  # The whole point is refused, for no one observation.
+            except DOMAIN_ERRORS:  # The whole point is refused, for no one observation.
                 continue
             found.update(impossible.tolist() if len(impossible) == 1 else ())
         return found
