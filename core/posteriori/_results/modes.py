@@ -77,6 +77,11 @@ class Modes(Sequence[LocalMode]):
         A row of equally high ones shows a ridge.
     account
         How hard the search looked, in a few words for the verdict.
+    landmarks
+        Free points from all over the prior, and their log densities. A later search that starts
+        from this one sees by them how much the density has changed.
+    is_familiar
+        Whether it had changed so little that the earlier search still held.
     """
 
     modes: tuple[LocalMode, ...] = attrs.field(
@@ -85,6 +90,8 @@ class Modes(Sequence[LocalMode]):
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=as_diagnostics)
     endpoints: tuple[LocalMode, ...] = attrs.field(default=(), converter=heaviest_first)
     account: str = ""
+    landmarks: tuple[Array, Array] | None = None
+    is_familiar: bool = False
 
     def __getitem__(self, index: Any) -> Any:
         return self.modes[index]

@@ -10,10 +10,10 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import remaining
 from posteriori_plugins.approximation.circles import Unwinding
+from posteriori_plugins.approximation.inherited import inherited_proposal
 from posteriori_plugins.approximation.initial import (
     Hierarchy,
     hierarchical_map,
-    inherited_proposal,
     initial_proposal,
 )
 from posteriori_plugins.approximation.pilots import PilotBatch
@@ -26,7 +26,6 @@ from posteriori_plugins.distributions.triangular import TriangularMap
 PILOT_REPLICATES, MOST_ROUNDS = 2, 18
 # A first pilot's replicate has enough points for a fit, in all, for each dimension and each map.
 FIRST_BLOCK, BLOCK_PER_DIM, BLOCK_PER_MAP, LARGEST_BLOCK = 256, 12, 64, 4096
-INHERITED_GROWTH = 2
 # Below each efficiency, the next pilot grows by that factor, since a worse fit needs more data.
 BLOCK_GROWTH = ((0.2, 2), (0.9, 1.35), (math.inf, 1.15))
 # In more dimensions than these, each kind of fit takes too long, or too many points.
@@ -87,8 +86,6 @@ class ProposalAdaptation:
         self._block: float = max(
             FIRST_BLOCK, BLOCK_PER_DIM * target.space.dim, BLOCK_PER_MAP * len(self.proposal.maps)
         )
-        # A fitted map can lose a tail, which a first pilot of the usual size is too small to show.
-        self._block *= INHERITED_GROWTH if inherited else 1
 
     @property
     def is_fitted(self) -> bool:

@@ -13,7 +13,6 @@ from posteriori_plugins.distributions.defensive import DefensiveMixture
 from posteriori_plugins.distributions.em import fit_gaussian_mixture
 from posteriori_plugins.distributions.transforms import Transform
 from posteriori_plugins.distributions.triangular import TriangularMap
-from posteriori_plugins.modes.earlier import earlier_modes, has_stayed
 from posteriori_plugins.modes.relevance import log_relevance
 
 # A rough mode's mass is only a guess, so it starts with enough points to be weighed.
@@ -63,25 +62,6 @@ def at_modes(
     kept = np.maximum(shares, np.exp(log_relevance(space, modes))) > NEGLIGIBLE_SHARE
     chosen = [own or TriangularMap(mode.gaussian) for mode, own in zip(modes, maps, strict=True)]
     return DefensiveMixture(tuple(itertools.compress(chosen, kept)), shares[kept])
-
-
-def inherited_proposal(target: po.Target, modes: po.Modes) -> DefensiveMixture | None:
-    """The proposal that an earlier fit learnt, if the modes that matter are still under it."""
-    proposal, earlier = (
-        getattr(getattr(target, "earlier", None), "proposal", None),
-        earlier_modes(target),
-    )
-    if not (isinstance(proposal, DefensiveMixture) and earlier) or modes.diagnostics:
-        return None
-    # Laplace's approximation at the new modes is better than that at the old.
-    if len(proposal.maps) <= len(earlier) and not any(
-        m.features or m.nested for m in proposal.maps
-    ):
-        return None
-    mattering = itertools.compress(
-        modes, log_relevance(target.space, modes) > np.log(NEGLIGIBLE_SHARE)
-    )
-    return proposal if all(has_stayed(mode, earlier) for mode in mattering) else None
 
 
 def initial_proposal(

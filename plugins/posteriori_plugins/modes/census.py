@@ -30,6 +30,7 @@ class Census:
         self.target, self.rng = target, rng
         self.modes: list[po.LocalMode] = []
         self.hits: list[int] = []
+        self.landmarks: tuple[po.Array, po.Array] | None = None
 
     @property
     def heaviest(self) -> po.LocalMode:
@@ -136,7 +137,7 @@ def as_modes(census: Census, doubts: list[po.Diagnostic], account: str) -> po.Mo
         doubts = [too_many_modes()]
     matched = match_irregular(target, rough, census.rng)
     matched = smooth[:MOST_QUADRATIC_MODES] + [m for m in matched if not _is_slope_of(m, smooth)]
-    return po.Modes(matched, doubts, census.modes, account)
+    return po.Modes(matched, doubts, census.modes, account, census.landmarks)
 
 
 def _is_slope_of(rough: po.LocalMode, smooth: list[po.LocalMode]) -> bool:

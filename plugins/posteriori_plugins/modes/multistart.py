@@ -86,17 +86,17 @@ class MultiStart:
             return self._by_components(target, rng)
         if hasattr(target, "remaining"):
             target = budgeted(target, po.Stop(budget=int(SEARCH_SHARE * remaining(target))))[0]
-        is_familiar = climb_from_earlier(census := Census(target, rng))
-        known = len(census.modes) if is_familiar and search_effort(target) <= 1 else 0
+        if climb_from_earlier(census := Census(target, rng)):
+            found = as_modes(census, [], "an earlier search, whose starts have not risen")
+            return attrs.evolve(found, is_familiar=True)
+        census.landmarks = None
         first_climbs(census)
         if check_degenerate(target, census.heaviest):
             return po.Modes([census.heaviest])
-        tally = self._count_basins(census, known)
+        tally = self._count_basins(census)
         if tally.is_endless_ridge:
             return po.Modes([census.heaviest], endpoints=census.modes)
         account = f"{tally.draws:,} starts, with about {tally.unseen:.1%} of their range unexplored"
-        if _is_confirmed(census, known):
-            return as_modes(census, [], f"an earlier search, and {tally.draws:,} more starts")
         doubts = []
         keep_coming = (tally.is_rugged or tally.still_finding) and not is_level_ridge(census)
         if keep_coming and self.global_search:
@@ -122,7 +122,7 @@ class MultiStart:
             doubts.append(too_many_modes())
         return po.Modes(modes[:MOST_QUADRATIC_MODES], doubts, account=found.account)
 
-    def _count_basins(self, census: Census, known: int) -> _Tally:
+    def _count_basins(self, census: Census) -> _Tally:
         target, tally, effort = census.target, _Tally(), search_effort(census.target)
         looked_round: list[po.LocalMode] = []
         reserved = (1 - BUDGET_SHARE) * remaining(target)
@@ -132,8 +132,7 @@ class MultiStart:
                 looked_round.append(census.heaviest)
                 extra = images(target.space, census.heaviest)
                 _scan(census)
-            is_settled = len(mattering) == 1 or _is_confirmed(census, known)
-            goal = (self.unseen if is_settled else self.unseen_if_several) / effort
+            goal = (self.unseen if len(mattering) == 1 else self.unseen_if_several) / effort
             wanted = self.draws * effort * min(1, target.space.dim / CROWDED_DIM)
             wanted = max(wanted, 1 / goal - tally.draws)
             count = int(min(wanted, (remaining(target) - reserved) / (2 * len(SHARES))))
@@ -145,11 +144,7 @@ class MultiStart:
             if tally.still_finding and check_ridge(target, heaviest_first(census.modes)):
                 tally.is_endless_ridge = True
                 break
-            if (
-                _is_confirmed(census, known)
-                or tally.is_rugged
-                or (tally.unseen <= goal and not tally.still_finding)
-            ):
+            if tally.is_rugged or (tally.unseen <= goal and not tally.still_finding):
                 break
         return tally
 
@@ -176,11 +171,6 @@ class _Tally:
         return self.singletons >= RUGGED_SINGLETONS
 
 
-def _is_confirmed(census: Census, known: int) -> bool:
-    """Whether all that matters is among the first modes, on which an earlier search ended."""
-    return max(census.within(MATTERS)) < known
-
-
 def _census_round(
     census: Census, tally: _Tally, draws: po.Array, extra: po.Array, goal: float
 ) -> None:
@@ -189,6 +179,8 @@ def _census_round(
     The `extra` points are examined too, but are no random sample, and so are not counted.
     """
     points, values, homes, chords = examine(census.target, census.modes, np.vstack([draws, extra]))
+    if census.landmarks is None:
+        census.landmarks = points, values
     doubtful = (chords.has_valley | chords.has_kink) & (values > -np.inf)
     hinted = len(draws) + np.flatnonzero(doubtful[len(draws) :])
     hinted = hinted[np.argsort(-values[hinted])[:FEWEST_CLIMBS]]

@@ -49,7 +49,7 @@ def with_hidden_modes(
     """These modes and more, or None if there are no more. `log_guess` includes the evidence."""
     dim, effort = target.space.dim, search_effort(target)
     followed = round(effort * np.clip(FOLLOWED_COORDINATES // dim, *FOLLOWED))
-    probes = GROUP * round(effort * PROBES / GROUP)
+    probes = 0 if modes.is_familiar else GROUP * round(effort * PROBES / GROUP)
     cost = 2 * probes + followed * (dim + len(STEPS) + len(SHARES))
     if dim > MOST_DIM or not followed or remaining(target) < cost:
         return None
@@ -61,8 +61,12 @@ def with_hidden_modes(
         )
         return np.asarray(found.reshape(points.shape[:-1]))
 
-    shells = _probes(modes[0].gaussian, probes, rng)
-    starts = _outstanding([Residuals(shells, residuals(shells)), draws], followed)
+    sets = [draws]
+    if probes:
+        sets.insert(
+            0, Residuals(shells := _probes(modes[0].gaussian, probes, rng), residuals(shells))
+        )
+    starts = _outstanding(sets, followed)
     if not len(ends := _uphill(modes, starts, residuals)):
         return None
     census = Census(target, rng)
@@ -76,7 +80,11 @@ def with_hidden_modes(
     census.climb_from(points[rows], values[rows])
     new = [census.modes[i] for i in census.within(MATTERS) if i >= known]
     new = [mode for mode in new if mode.is_quadratic]
-    return report_modes(target, attrs.evolve(modes, modes=(*modes, *new))) if new else None
+    return (
+        report_modes(target, attrs.evolve(modes, modes=(*modes, *new), is_familiar=False))
+        if new
+        else None
+    )
 
 
 def ranked_residuals(points: po.Array, values: po.Array, log_guesses: po.Array) -> Residuals:

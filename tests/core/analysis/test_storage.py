@@ -139,8 +139,8 @@ def test_foreign_files(path):
 
 
 def test_a_newer_file(path):
-    rewrite(path, format_version=2)
-    with pytest.raises(po.FileFormatError, match=r"version 2.*Upgrade"):
+    rewrite(path, format_version=3)
+    with pytest.raises(po.FileFormatError, match=r"version 3.*Upgrade"):
         po.load(path)
 
 

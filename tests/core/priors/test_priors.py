@@ -201,9 +201,11 @@ def test_numbers_and_arrays_fix_parameters():
 @pytest.mark.parametrize(
     ("prior", "cause"),
     [
-        (lambda: stats.poisson(3), "discrete.*Sum"),
-        (lambda: stats.Binomial(n=3, p=0.5), "discrete.*Sum"),
-        (lambda: stats.multinomial(3, [0.5, 0.5]), "discrete"),
+        (lambda: stats.poisson(-3), "invalid arguments"),
+        (lambda: stats.poisson, "family of distributions"),
+        (lambda: stats.poisson(3, loc=0.5), "not whole numbers"),
+        (lambda: stats.rv_discrete(values=([0.5, 1], [0.5, 0.5])), "not whole numbers"),
+        (lambda: stats.multinomial(3, [0.5, 0.5]), "not among the priors"),
         (lambda: [stats.norm(), stats.bernoulli(0.5)], "discrete"),
         (lambda: stats.norm, "norm is a family"),
         (lambda: stats.gamma, "gamma is a family"),
@@ -367,7 +369,7 @@ def test_arguments_that_are_invalid_only_in_the_tails_give_zero_density_there():
         ({"x": lambda y: stats.norm(y), "y": lambda x: stats.norm(x)}, "cycle"),
         ({"x": lambda **kw: stats.norm()}, "name its parameters"),
         ({"x": lambda mu: stats.norm(0, mu)}, "At mu=-.*invalid arguments"),
-        ({"x": lambda mu: stats.poisson(np.exp(mu))}, "discrete"),
+        ({"x": po.given(lambda mu: stats.poisson(np.exp(mu)), po.real())}, "is on integer"),
         ({"x": lambda mu: -(mu**2)}, "not a distribution"),
         ({"x": po.given(lambda mu: stats.norm(mu), po.positive())}, "po.truncated"),
         ({"x": po.given(lambda mu: stats.norm(mu), po.ordered(2))}, "not on"),

@@ -107,7 +107,7 @@ def leave_one_out(
         # A refit has no derived quantities to give.
         wanted = names.arguments(function, {}).values()
         source = source if all(n in {*names.fitted.shapes, *names.fixed} for n in wanted) else None
-    elpd, errors = found.elpd.copy(), found.error(found.deviations)
+    elpd, errors = found.elpd.copy(), np.hypot(found.error(found.deviations), found.outsized)
     tol = max(solution.tol or 0, DEFAULT_TOL)
     unsafe = np.flatnonzero(~((found.variance < MOST_VARIANCE) & (errors < MOST_TOLS * tol)))
     pending = unsafe[np.argsort(-found.variance[unsafe])].tolist()

@@ -43,12 +43,15 @@ class Reweighted(NamedTuple):
         The log predictive density with it.
     variance
         The relative variance of the weights that leave it out.
+    outsized
+        The most that one point adds to their mean. Few groups may all lack another such point.
     """
 
     elpd: Array
     deviations: Array
     fitted: Array
     variance: Array
+    outsized: Array
     is_rule: bool
 
     def error(self, deviations: Array) -> Array:
@@ -71,7 +74,8 @@ def reweighted(solution: Solution, terms: Terms) -> Reweighted:
         )
     samples = _affordable(solution, len(at_best))
     weights, parts = samples.weighted.weights, _parts(samples)
-    totals, (squares, inverses) = np.zeros((len(parts), len(at_best))), np.zeros((2, len(at_best)))
+    totals = np.zeros((len(parts), len(at_best)))
+    squares, inverses, largest = np.zeros((3, len(at_best)))
     for block in spans(len(weights), max(1, BLOCK // len(at_best))):
         logs = terms(samples.table[:, block])
         if logs.shape[1] != len(at_best):
@@ -82,14 +86,17 @@ def reweighted(solution: Solution, terms: Terms) -> Reweighted:
         for part, found in zip(active, parts[active, block] @ ratios, strict=True):
             totals[part] += found
         inverses += weights[block] @ (1 / ratios)
-        squares += weights[block] @ np.square(ratios, out=ratios)
+        squares += weights[block] @ np.square(ratios)
+        np.maximum(
+            largest, np.multiply(ratios, weights[block, None], out=ratios).max(0), out=largest
+        )
     is_rule = isinstance(samples.weighted.design, Deterministic)
     mean = totals[0].copy() if is_rule else totals.sum(0)
     totals /= mean
     totals -= parts.sum(1)[:, None]
-    return Reweighted(
-        at_best - np.log(mean), totals, at_best + np.log(inverses), squares / mean**2 - 1, is_rule
-    )
+    outsized = np.maximum(largest / mean - weights.max(), 0) * (not is_rule)
+    elpd, fitted = at_best - np.log(mean), at_best + np.log(inverses)
+    return Reweighted(elpd, totals, fitted, squares / mean**2 - 1, outsized, is_rule)
 
 
 def _affordable(solution: Solution, observations: int) -> SampleTable:
