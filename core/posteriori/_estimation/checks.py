@@ -51,6 +51,8 @@ def check_weights(weighted: WeightedSample, labels: list[str], tol: float) -> li
             f"weights (Pareto k = {shape:.2f}), and larger ones are probably unseen."
         )
         return [Diagnostic(cause, BETTER_PROPOSAL, code="heavy_weights")]
+    if not labels:
+        return []
     mean, _, sd, _ = own = np.array(weighted.own_moments)[:, : len(labels)]
     found = []
     for i in np.flatnonzero(is_unsteady(own, 2 * min(tol, UNSTEADY))):

@@ -13,6 +13,8 @@ from posteriori._space.fixed import as_floats
 class PointwiseDensity(UserDensity):
     """Sums the user's terms, and can give them apart."""
 
+    plain = ()
+
     def _numbers(self, result: Any, rows: Array) -> Array:
         terms = self._checked(result, rows)
         return np.asarray(terms.reshape(len(rows), -1).sum(1), dtype=float)
@@ -28,7 +30,7 @@ class PointwiseDensity(UserDensity):
             slip = f"{result!r:.80}, not an array of real numbers."
         elif terms.shape[:1] != (len(rows),):
             slip = f"shape {terms.shape} for {len(rows)} points. {VECTORIZED_RULE}"
-        elif terms.ndim < 2:
+        elif terms.ndim < 2 and np.isfinite(terms).any():  # A bare -inf refuses the point.
             slip = "one number for each point. Leave out the sum over the observations."
         else:
             return terms
@@ -51,6 +53,8 @@ class PointwiseDensity(UserDensity):
                 ).flatten()
                 for i in range(len(rows))
             ]
-        if len({len(terms) for terms in found}) > 1:
+        # A point that is refused whole stays so without any one term, even if there is no other.
+        widths = {len(terms) for terms in found if len(terms) > 1 or np.isfinite(terms[0])} or {2}
+        if len(widths) > 1:
             raise TargetError(f"The {self.role} must give the same number of terms at every point.")
-        return np.array(found, dtype=float)
+        return np.array([np.broadcast_to(terms, (*widths,)) for terms in found], dtype=float)

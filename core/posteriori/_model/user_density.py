@@ -119,6 +119,8 @@ class UserDensity(UserFunction):
         still given numbers. Each run watches a copy of its own.
     """
 
+    # Results of these types need no look.
+    plain: type | tuple[()] = float
     hid_nan = False
     sound_row: Array | None = None
 
@@ -188,7 +190,7 @@ class UserDensity(UserFunction):
             dict, map(zip, itertools.repeat([*values]), zip(*values.values(), strict=True))
         )
         direct = not (self.space.anonymous or self.space.fixed or self.omitted)
-        function = self.function
+        function, plain = self.function, self.plain
         for named in keywords:
             try:
                 result = function(**named) if direct else self.call(named)
@@ -199,7 +201,7 @@ class UserDensity(UserFunction):
                     error.add_note(f"{RAISED_BY} {self.role} at {self.where(rows[len(found)])}")
                     raise
                 result = np.nan
-            if not isinstance(result, float):
+            if not isinstance(result, plain):
                 result = self._numbers(result, rows[len(found)][None])[0]
             found.append(result)
         return np.array(found, dtype=float)

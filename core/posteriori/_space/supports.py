@@ -165,6 +165,10 @@ class Integer:
     discrete = True
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike, shape: int | Sequence[int]) -> None:
+        if np.any(np.greater(lower, upper)):
+            raise TargetError(
+                f"The lower bound may not be above the upper, but got {lower!r} and {upper!r}."
+            )
         self.cells = cells = Interval(np.subtract(lower, 0.5), np.add(upper, 0.5), shape)
         self.shape, self.dim = cells.shape, cells.dim
         self.lower, self.upper = cells.lower + 0.5, cells.upper - 0.5

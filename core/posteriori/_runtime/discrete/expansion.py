@@ -87,7 +87,7 @@ def _rows(points: Array, summed: SummedTarget, each: int, rng: np.random.Generat
     parts = []
     for block in summed.blocks(len(points)):
         joint, logs = summed.joint(points[block])
-        logs += summed.target.log_density(joint.reshape(-1, joint.shape[2])).reshape(logs.shape)
+        logs += summed.at_states(summed.target.log_density, joint)
         shares = special.softmax(np.nan_to_num(logs, nan=-1e300, neginf=-1e300), axis=1)
         if (crowded := (shares > NEGLIGIBLE).sum(1) > each).any():
             marks = each * np.cumsum(shares[crowded], axis=1) + rng.random((crowded.sum(), 1))

@@ -9,7 +9,7 @@ other parameters and the evidence are unchanged, and k given x is known exactly.
 import itertools
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,12 +139,23 @@ class SummedTarget:
         """Runs of points whose joint points fit in memory."""
         return [*spans(count, max(1, BLOCK // (self.states * self.target.space.dim)))]
 
+    def at_states(self, log_function: Callable[[Array], Array], joint: Array) -> Array:
+        """A function of joint points, at `(n, states, dim)` of them."""
+        flat = joint.reshape(-1, joint.shape[2])
+        if self._axes:
+            return log_function(flat).reshape(joint.shape[:2])
+        # With no continuous parameter, neighbours share their states.
+        distinct, owners = np.unique(
+            np.where(np.isfinite(flat), flat, np.inf), axis=0, return_inverse=True
+        )
+        return np.asarray(log_function(distinct)[owners].reshape(joint.shape[:2]))
+
     @np.errstate(all="ignore")
-    def _summed(self, log_function: Any, points: Array) -> Array:
+    def _summed(self, log_function: Callable[[Array], Array], points: Array) -> Array:
         found = np.empty(len(points))
         for block in self.blocks(len(points)):
             joint, logs = self.joint(points[block])
-            logs += log_function(joint.reshape(-1, joint.shape[2])).reshape(logs.shape)
+            logs += self.at_states(log_function, joint)
             found[block] = log_sum_exp(np.where(logs > -np.inf, logs, -np.inf).T)
         return np.where(found > LOWEST_LOG, found, -np.inf)
 
