@@ -17,8 +17,17 @@ from pathlib import Path
 
 from timing import print_table
 
-DEFAULT = ("race", "interfaces", "priors", "optimizers", "samplers", "questions", "scaling")
-ON_REQUEST = ("workers", "adapters", "calibration", "false_alarms")
+DEFAULT = (
+    "race",
+    "interfaces",
+    "priors",
+    "optimizers",
+    "samplers",
+    "questions",
+    "checking",
+    "scaling",
+)
+ON_REQUEST = ("workers", "adapters", "calibration", "hidden_modes", "false_alarms")
 PACKAGES = (
     *("posteriori", "numpy", "scipy", "emcee", "numpyro", "jax"),
     *("nautilus-sampler", "dynesty", "iminuit", "pymc"),

@@ -13,6 +13,9 @@ from posteriori_plugins.distributions.triangular import TriangularMap
 from posteriori_plugins.modes.earlier import earlier_modes, has_stayed, nearest
 from posteriori_plugins.modes.relevance import log_relevance
 
+# A larger change in Laplace's log widths is more likely a step along a bent ridge than new data.
+MOST_RESHAPING = 0.1
+
 
 def inherited_proposal(target: po.Target, modes: po.Modes) -> DefensiveMixture | None:
     """None if there is none, or if a mode that matters is no longer under it."""
@@ -32,15 +35,15 @@ def inherited_proposal(target: po.Target, modes: po.Modes) -> DefensiveMixture |
 
 
 def _moved(own: TriangularMap, earlier: po.Modes, modes: po.Modes) -> TriangularMap:
-    """The map, through the affine change that takes its mode's old normal to the new one."""
+    """The map, shifted as its mode has. Scaling it too would bend a ridge off its course."""
     old = nearest(earlier, own.gaussian.mean)
     new = nearest(modes, old.point)
     if own.nested or not (
         old.is_quadratic and new.is_quadratic and has_stayed(new, po.Modes([old]))
     ):
         return own
-    # Of the roots of the new covariance, this one turns the old axes least.
-    left, sizes, _ = np.linalg.svd(old.gaussian.whitener.T @ new.gaussian.root)
-    change = old.gaussian.root @ (left * sizes) @ left.T @ old.gaussian.whitener.T
-    mean = new.point + change @ (own.gaussian.mean - old.point)
-    return attrs.evolve(own, gaussian=po.Gaussian(mean, change @ own.gaussian.root))
+    sizes = np.linalg.svdvals(old.gaussian.whitener.T @ new.gaussian.root)
+    if np.sqrt(np.square(np.log(sizes)).mean()) > MOST_RESHAPING:
+        return own
+    mean = own.gaussian.mean + new.point - old.point
+    return attrs.evolve(own, gaussian=po.Gaussian(mean, own.gaussian.root))

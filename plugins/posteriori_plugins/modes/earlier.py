@@ -14,8 +14,8 @@ from posteriori.toolkit import remaining
 from posteriori_plugins.modes.census import KEPT, MATTERS, Census, search_effort
 from posteriori_plugins.modes.climbers import is_same_mode
 
-# No sd of the heaviest mode may have changed by more than this, as a log. New data that split a
-# period's peak into aliases narrow it by more.
+# Among several modes, no sd of the heaviest may have changed by more than this, as a log. New data
+# that split a period's peak into aliases narrow it by more.
 WIDTH_CHANGE = 0.2
 # A place has risen if it has lost more than this share of its depth below the top, and this much.
 RISEN_SHARE, RISEN = 0.1, 3.0
@@ -81,4 +81,7 @@ def _is_alike(census: Census, earlier: po.Modes) -> bool:
         return False
     if not (top.is_quadratic and old.is_quadratic):
         return bool(top.neck and old.neck)
+    # On a bent ridge Laplace's widths vary from place to place, so a lone mode is not held to them.
+    if sum(end.is_quadratic for end in earlier.endpoints) <= 1:
+        return True
     return bool((np.abs(np.log(top.gaussian.sds / old.gaussian.sds)) < WIDTH_CHANGE).all())
