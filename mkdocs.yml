@@ -5,8 +5,11 @@ nav:
   - Using it:
       - first-analysis.md
       - models.md
+      - discrete.md
       - verdict.md
       - results.md
+      - checking.md
+      - figures.md
       - costly-likelihoods.md
       - coming-from.md
   - Methods:
