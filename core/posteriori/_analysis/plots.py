@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from posteriori._base.errors import TargetError, import_extra
-from posteriori._base.estimate import rounded
+from posteriori._base.estimate import _rounded as rounded
 from posteriori._base.types import Array
 from posteriori._estimation.moments import HUGE
 from posteriori._estimation.quantities import Selection

@@ -11,18 +11,27 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posteriori._base.errors import import_extra
-from posteriori._base.estimate import Estimate, rounded
+from posteriori._analysis import latex, markdown
+from posteriori._analysis.labels import Label, Labels, labelled
+from posteriori._analysis.rounding import UNKNOWN, Number, error_text, row_texts
+from posteriori._base.errors import TargetError, import_extra
+from posteriori._base.estimate import Estimate
 from posteriori._base.validation import as_mass, as_shares
 from posteriori._estimation.hdi import shortest_intervals
 from posteriori._estimation.moments import quantiles
+from posteriori._estimation.quantities import Names
 from posteriori._estimation.solution import Solution
-from posteriori._estimation.weighted_sample import EPSILON
+from posteriori._space.space import Layout
 
 LEVELS = (0.025, 0.5, 0.975)
 WIDTH = 96
 DROPPED_CONSTANTS = "Evidence from a log density holds only if no constant was dropped from it."
-UNKNOWN = "?"
+NOT_CONVERGED = "NOT CONVERGED"
+ERROR_TITLE = "numerical error"
+ERROR_NOTE = "The numerical error is that of the computation, and is the largest in its row."
+UNKNOWN_NOTE = f"{UNKNOWN} marks a moment of too heavy a tail, or a value beyond the points' reach."
+# Log evidence has no sd to be rounded by. This one shows it to a thousandth.
+EVIDENCE_SPREAD = 0.01
 
 
 def text_table(rows: Sequence[Sequence[str]]) -> str:
@@ -34,9 +43,43 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
+def level_title(share: float) -> str:
+    """The title of a quantile's column."""
+    return f"{100 * share:g}%"
+
+
+@attrs.frozen(eq=False)
+class Interval:
+    """What a paper reports of each row: a median and the ends of an interval."""
+
+    title: str
+    low: Estimate
+    median: Estimate
+    high: Estimate
+
+    @classmethod
+    def between(cls, shares: Sequence[float], found: Estimate) -> Interval | None:
+        """From the outermost quantiles, if they lie round the median. `found` ends with that."""
+        if not min(shares, default=0.5) < 0.5 < max(shares, default=0.5):
+            return None
+        low, high = np.argmin(shares), np.argmax(shares)
+        title = f"{level_title(shares[low])} to {level_title(shares[high])}"
+        if math.isclose(shares[low] + shares[high], 1):
+            title = f"{level_title(shares[high] - shares[low])} interval"
+        return cls(title, found[:, low], found[:, -1], found[:, high])
+
+
 @attrs.frozen(eq=False, repr=False)
 class _Table[Cell](Mapping[str, dict[str, Cell]]):
-    """Columns with one entry for each label, between a verdict and a footer."""
+    """Columns with one entry for each label, between a verdict and a footer.
+
+    Attributes
+    ----------
+    caveat
+        The few words that must go wherever the numbers go, unless the result converged.
+    names
+        All that the result knows, of which the table may show only some.
+    """
 
     # What parts the printed table from the text round it.
     _GAP: ClassVar[tuple[str, ...]] = ()
@@ -45,6 +88,13 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
     labels: list[str]
     columns: dict[str, Any]
     footer: list[str]
+    caveat: str = attrs.field(default="", kw_only=True)
+    interval: Interval | None = attrs.field(default=None, kw_only=True)
+    names: Names = attrs.field(kw_only=True)
+
+    @names.default
+    def _names_of_rows(self) -> Names:
+        return Names(Layout(dict.fromkeys(self.labels, ())), len(self.labels), {}, {}, False)
 
     def __getitem__(self, name: str) -> dict[str, Cell]:
         rows: Any = [i for i, label in enumerate(self.labels) if label.startswith(f"{name}[")]
@@ -60,33 +110,71 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
     def __len__(self) -> int:
         return len(self.labels)
 
+    def to_latex(self, labels: Labels = None) -> str:
+        """A LaTeX `tabular` of each median, plus and minus the distances to its interval's ends.
+
+        The interval is the `hdi` if the summary has one, and else lies between its outermost
+        `levels`. The table needs no package, and a result in doubt says so in its last row.
+
+        Parameters
+        ----------
+        labels
+            What to call some names or entries. Only what lies between dollar signs is math.
+        """
+        if (interval := self.interval) is None:
+            raise TargetError(
+                "to_latex needs an interval. Give summary a level on each side of the median, "
+                "as in levels=[0.16, 0.84]."
+            )
+        parts = [_numbers(part) for part in (interval.low, interval.median, interval.high)]
+        rows = zip(self._titles(labels), map(latex.plus_minus, *parts, strict=True), strict=True)
+        return latex.tabular(f"Median and {interval.title}", [*rows], self.caveat, self.verdict)
+
+    def to_markdown(self, labels: Labels = None) -> str:
+        """The printed table in Markdown, under its verdict if the result is in doubt.
+
+        Parameters
+        ----------
+        labels
+            What to call some names or entries. Only what lies between dollar signs is math.
+        """
+        head, body = self._texts()
+        rows = [*zip(self._titles(labels), body, strict=True)]
+        return markdown.table(self.verdict if self.caveat else [], head, rows, self._notes(body))
+
+    def _titles(self, labels: Labels) -> list[Label]:
+        titles = labelled(self.names, labels)
+        return [titles[label] for label in self.labels]
+
     @abc.abstractmethod
-    def _cells(self) -> list[list[tuple[str, str]]]:
-        """For each column, each value and error as text."""
+    def _texts(self) -> tuple[list[str], list[list[str]]]:
+        """The columns' titles, and each row's cells."""
+
+    def _notes(self, body: list[list[str]]) -> list[str]:
+        """The footer, and a key to any mark in these cells."""
+        return [*self.footer, UNKNOWN_NOTE] if any(UNKNOWN in row for row in body) else self.footer
 
     def __repr__(self) -> str:
-        columns = [["", *self.labels]]
-        for title, cells in zip(self.columns, self._cells(), strict=True):
-            width = max(len(error) for _, error in cells)
-            texts = [f" {value}{error.ljust(width)}" for value, error in cells]
-            columns.append([title + " " * width, *texts])
-        table = text_table([*zip(*columns, strict=True)]).splitlines()
-        lines = [*map(_wrapped, self.verdict), *self._GAP, *table]
-        lines += [*self._GAP, *map(_wrapped, self.footer)] if self.footer else []
+        head, body = self._texts()
+        rows = zip(["", *self.labels], [head, *body], strict=True)
+        table = text_table([[label, *(f" {cell}" for cell in cells)] for label, cells in rows])
+        lines = [*map(_wrapped, self.verdict), *self._GAP, *table.splitlines()]
+        if notes := self._notes(body):
+            lines += [*self._GAP, *map(_wrapped, notes)]
         return "\n".join(line.rstrip() for line in lines)
 
     def _repr_html_(self) -> str:
-        escape = html.escape
-        head = "".join(f"<th>{escape(title)}</th>" for title in ["", *self.columns])
+        escape, (titles, cells) = html.escape, self._texts()
+        head = "".join(f"<th>{escape(title)}</th>" for title in ["", *titles])
         body = "".join(
             f'<tr><th style="text-align:left">{escape(label)}</th>'
-            + "".join(f'<td style="white-space:nowrap">{"".join(cell)}</td>' for cell in cells)
+            + "".join(f'<td style="white-space:nowrap">{cell}</td>' for cell in row)
             + "</tr>"
-            for label, *cells in zip(self.labels, *self._cells(), strict=True)
+            for label, row in zip(self.labels, cells, strict=True)
         )
         verdict, footer = (
             "".join(f"<p>{escape(line.strip())}</p>" for line in lines)
-            for lines in (self.verdict, self.footer)
+            for lines in (self.verdict, self._notes(cells))
         )
         # These classes keep MathJax from reading a name with dollar signs as a formula.
         return (
@@ -99,6 +187,7 @@ class Summary(_Table[Estimate]):
     """Estimates by column, one entry for each label, between a verdict and a footer.
 
     `summary["beta"]["mean"]` is an Estimate; for an array's name, of its flattened entries.
+    Only printing rounds: to the second digit of the row's sd, or sooner if the error requires.
     """
 
     _GAP = ("",)
@@ -110,11 +199,9 @@ class Summary(_Table[Estimate]):
             data |= {title: column.value, f"{title} error": column.error}
         return import_extra("pandas", "pandas").DataFrame(data, index=self.labels)
 
-    def _cells(self) -> list[list[tuple[str, str]]]:
-        return [
-            [*map(_cell, c.value.tolist(), c.error.tolist(), strict=True)]
-            for c in self.columns.values()
-        ]
+    def _texts(self) -> tuple[list[str], list[list[str]]]:
+        body = [[*row_texts(row), error_text(row.values())] for row in _rows(self.columns)]
+        return [*self.columns, ERROR_TITLE], body
 
 
 class ApproximateSummary(_Table[float]):
@@ -124,44 +211,38 @@ class ApproximateSummary(_Table[float]):
         """A pandas frame with a row for each label."""
         return import_extra("pandas", "pandas").DataFrame(self.columns, index=self.labels)
 
-    def _cells(self) -> list[list[tuple[str, str]]]:
-        sds = self.columns["sd"]
-        return [
-            [(significant(value, sd, 4), "") for value, sd in zip(column, sds, strict=True)]
-            for column in self.columns.values()
-        ]
+    def _texts(self) -> tuple[list[str], list[list[str]]]:
+        columns = {title: unmeasured(column) for title, column in self.columns.items()}
+        return [*self.columns], [*map(row_texts, _rows(columns))]
 
 
-def significant(value: float, sd: float, least: int) -> str:
-    """A value to at least so many digits, and enough to show a hundredth of its sd."""
-    if not (0 < sd < np.inf and np.isfinite(value)):
-        return f"{value:.{least}g}"
-    if abs(value) < 10.0**-least * sd:
-        return "0"
-    return f"{value:.{int(np.clip(3.5 + np.log10(abs(value) / sd), least, 17))}g}"
+def unmeasured(values: ArrayLike) -> Estimate:
+    """Plain numbers in the form that a table rounds, with no error to limit their digits."""
+    return Estimate(values, np.zeros(np.shape(values)))
 
 
-def _cell(value: float, error: float) -> tuple[str, str]:
-    if not error < math.inf:
-        return f"{value:g}" if math.isinf(value) else UNKNOWN, ""
-    if error <= EPSILON * abs(value):
-        return f"{value:.15g}", ""
-    shown, margin = rounded(value, error)
-    return shown, f" ± {margin}"
+def _numbers(column: Estimate) -> list[Number]:
+    return [*map(Number, column.value.tolist(), column.error.tolist(), strict=True)]
+
+
+def _rows(columns: Mapping[str, Estimate]) -> list[dict[str, Number]]:
+    rows = zip(*map(_numbers, columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _wrapped(line: str) -> str:
     return line if len(line) <= WIDTH else textwrap.fill(line, WIDTH, subsequent_indent="    ")
 
 
+def _caveat(solution: Solution) -> str:
+    if solution.diagnostics:
+        return NOT_CONVERGED
+    return "Not judged" if solution.tol is None else ""
+
+
 def verdict(solution: Solution) -> list[str]:
     """One line that says whether to trust the result, then one for each diagnostic."""
-    if solution.diagnostics:
-        line = "NOT CONVERGED"
-    elif solution.tol is None:
-        line = "Not judged"
-    else:
-        line = f"Converged to tol={solution.tol:g}"
+    line = _caveat(solution) or f"Converged to tol={solution.tol:g}"
     if solution.evaluations:
         line += f" after {solution.evaluations:,} evaluations"
     if route := " > ".join(solution.details.get("route", ())):
@@ -175,24 +256,36 @@ def verdict(solution: Solution) -> list[str]:
 
 def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float | None) -> Summary:
     """The table of some rows of a Posterior."""
-    shares, names = as_shares("A level", levels).ravel(), solution.names
+    shares, names = as_shares("A level", levels).ravel().tolist(), solution.names
     weighted = solution.dense
     table = names.unwrapped(solution.interpolated.table, weighted.weights)
     table = table if rows == [*range(len(table))] else table[rows]
     mean, mean_error, sd, sd_error = solution.named_moments[:, rows]
     columns = {"mean": Estimate(mean, mean_error), "sd": Estimate(sd, sd_error)}
-    if len(shares):
-        found = Estimate(*quantiles(weighted, table, shares))
-        columns |= {f"{100 * share:g}%": found[:, i] for i, share in enumerate(shares)}
+    interval = None
+    if shares or hdi is not None:
+        distinct, places = np.unique([*shares, 0.5], return_inverse=True)
+        found = Estimate(*quantiles(weighted, table, distinct))[:, places]
+        columns |= {level_title(share): found[:, i] for i, share in enumerate(shares)}
+        interval = Interval.between(shares, found)
     if hdi is not None:
         ends = Estimate(*shortest_intervals(weighted, table, as_mass(hdi)))
         columns |= {"hdi low": ends[0], "hdi high": ends[1]}
-    footer = []
-    if solution.log_evidence:
-        footer.append(f"log evidence {solution.log_evidence}")
-        footer += [] if solution.normalised else [DROPPED_CONSTANTS]
-    if any(not np.isfinite(column.error).all() for column in columns.values()):
-        footer.append(
-            f"{UNKNOWN} marks a moment of too heavy a tail, or a quantile beyond the points."
-        )
-    return Summary(verdict(solution), [names.layout.labels[row] for row in rows], columns, footer)
+        interval = Interval(f"{level_title(hdi)} HDI", ends[0], found[:, -1], ends[1])
+    return Summary(
+        verdict(solution),
+        [names.layout.labels[row] for row in rows],
+        columns,
+        [*_evidence_lines(solution), ERROR_NOTE],
+        caveat=_caveat(solution),
+        interval=interval,
+        names=names,
+    )
+
+
+def _evidence_lines(solution: Solution) -> list[str]:
+    if not solution.log_evidence:
+        return []
+    evidence = Number(solution.log_evidence.value, solution.log_evidence.error)
+    line = f"log evidence {evidence.text(EVIDENCE_SPREAD)} ({ERROR_TITLE} {error_text([evidence])})"
+    return [line] if solution.normalised else [line, DROPPED_CONSTANTS]

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 lazy from scipy.stats import qmc
 
-from posteriori._analysis.summary import LEVELS, ApproximateSummary
+from posteriori._analysis.summary import LEVELS, ApproximateSummary, Interval, level_title, unmeasured
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.errors import TargetError
 from posteriori._base.float_errors import tolerant_methods
@@ -73,24 +73,25 @@ class Approximation:
 
     def summary(self, levels: Sequence[float] = LEVELS) -> ApproximateSummary:
         """The means, sds and quantiles of the natural values under this approximation."""
-        space, shares = self._named_space(), as_shares("A level", levels).ravel()
+        space, shares = self._named_space(), as_shares("A level", levels).ravel().tolist()
+        names = Names.of(space)
         points = self._even_points(space.dim)
         inside = np.isfinite(points).all(1)
         if not inside.any():
             raise TargetError(ALL_OUTSIDE)
         weights = np.full(inside.sum(), 1 / inside.sum())
         with np.errstate(all="ignore"):
-            table = Names.of(space).unwrapped(space.natural(points[inside]).T, weights)
+            table = names.unwrapped(space.natural(points[inside]).T, weights)
             columns = {"mean": table.mean(1), "sd": table.std(1)}
-            found = np.quantile(table, shares, axis=1)
-        columns |= {f"{100 * share:g}%": row for share, row in zip(shares, found, strict=True)}
+            found = np.quantile(table, [*shares, 0.5], axis=1)
+        columns |= {level_title(share): found[i] for i, share in enumerate(shares)}
         state = "APPROXIMATION IN DOUBT" if self.diagnostics else "Approximation"
         header = [f"{state}, from {self.evaluations:,} evaluations. Its error is not measured."]
         header += [f"  {diagnostic}" for diagnostic in self.diagnostics]
         footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
         if (outside := 1 - inside.mean()) > NOTABLE_OUTSIDE:
             footer.append(f"{outside:.1%} of it lies outside the support, and is cut off.")
-        return ApproximateSummary(header, space.layout.labels, columns, footer)
+        return ApproximateSummary(header, space.layout.labels, columns, footer, caveat=state, interval=Interval.between(shares, unmeasured(found.T)), names=names)
 
     def _even_points(self, dim: int) -> Array:
         """The same points every time, spread evenly if the distribution maps the unit cube."""

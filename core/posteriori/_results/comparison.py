@@ -10,7 +10,7 @@ from scipy import special
 
 from posteriori._analysis.summary import DROPPED_CONSTANTS, text_table
 from posteriori._analysis.verdict import held_to, warn
-from posteriori._base.diagnostic import Diagnostic
+from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.errors import TargetError
 from posteriori._base.estimate import Estimate
 from posteriori._base.float_errors import tolerant
@@ -22,7 +22,7 @@ from posteriori._results.posterior import Posterior
 
 @attrs.frozen(eq=False, repr=False)
 class Comparison(Estimate):
-    """An Estimate that compares models, with every reason to doubt it.
+    """An Estimate that compares models, with every reason to doubt it. Arithmetic keeps them.
 
     Attributes
     ----------
@@ -54,6 +54,24 @@ class Comparison(Estimate):
 
     def _entry(self, at: Any) -> Comparison:
         return attrs.evolve(self, value=self.value[at], error=self.error[at], labels=())
+
+    def _bequeath(self, result: Estimate) -> Comparison:
+        known = result if isinstance(result, Comparison) else Comparison(result.value, result.error)
+        labels = self.labels if np.shape(result.value) == np.shape(self.value) else ()
+        if labels and known.labels and labels != known.labels:
+            raise TargetError(
+                f"These compare different models, or in another order: {known.labels} and {labels}."
+            )
+        return attrs.evolve(
+            known,
+            labels=labels or known.labels,
+            diagnostics=as_diagnostics(known.diagnostics + self.diagnostics),
+            notes=tuple(dict.fromkeys(known.notes + self.notes)),
+        )
+
+    def __format__(self, spec: str) -> str:
+        text = format(Estimate(self.value, self.error), spec)
+        return f"{text} (IN DOUBT)" if self.diagnostics else text
 
     def __repr__(self) -> str:
         plain = Estimate(self.value, self.error)

@@ -5,11 +5,23 @@ from typing import Any
 import attrs
 import numpy as np
 
-from posteriori._analysis.summary import significant, text_table
+from posteriori._analysis.summary import text_table
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.types import Array, Values
 from posteriori._numerics.curvature import Curvature
 from posteriori._space.space import Space
+
+# A mode is often copied into a program, so it is printed more finely than a summary.
+LEAST_DIGITS = 6
+
+
+def _significant(value: float, sd: float) -> str:
+    """A value to at least `LEAST_DIGITS`, and enough to show a hundredth of its sd."""
+    if not (0 < sd < np.inf and np.isfinite(value)):
+        return f"{value:.{LEAST_DIGITS}g}"
+    if abs(value) < 10.0**-LEAST_DIGITS * sd:
+        return "0"
+    return f"{value:.{int(np.clip(3.5 + np.log10(abs(value) / sd), LEAST_DIGITS, 17))}g}"
 
 
 def _as_point(point: Any) -> Array:
@@ -62,7 +74,7 @@ class Mode:
             for named in (self.values, self.sd)
         )
         rows = [
-            [label, significant(value, sd, 6), f"{sd:.4g}"]
+            [label, _significant(value, sd), f"{sd:.4g}"]
             for label, value, sd in zip(self.space.layout.labels, values, sds, strict=True)
         ]
         state = "Converged" if self.converged else "NOT CONVERGED"
