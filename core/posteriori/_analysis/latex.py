@@ -25,7 +25,7 @@ _ESCAPES = (
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
 )
-# An arm is shown to no finer a place than if it were so many times shorter.
+# Of a lopsided interval, the longer arm gets at most one digit more than it would alone.
 LOPSIDED = 10
 
 
@@ -59,7 +59,9 @@ def plus_minus(low: Number, median: Number, high: Number) -> str:
     lengths = [abs(arm.value) for arm in arms if abs(arm.value) > ROUNDING * abs(median.value)]
     spread = min(lengths, default=0.0)
     whole = are_whole([part.value for part in (low, median, high) if math.isfinite(part.value)])
-    middle = median.rounded(spread, whole)
+    # The median stops where the better known arm does, so that their last digits line up.
+    error = min((arm.error for arm in arms if arm.known), default=median.error)
+    middle = Number(median.value, error).rounded(spread, whole)
     digits = [
         arm.rounded(max(spread, abs(arm.value) / LOPSIDED), whole) if arm.known else None
         for arm in arms

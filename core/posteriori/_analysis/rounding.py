@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from posteriori._estimation.moments import ROUNDING
 
 UNKNOWN = "?"
+MOMENTS = ("mean", "sd")
 # A spread is shown to so many digits, and the values that it describes to the same place.
 SPREAD_DIGITS = 2
 # A digit is shown only while the numerical error is at most so many of its units. Any fewer, and
@@ -39,6 +40,10 @@ class Number(NamedTuple):
     @property
     def known(self) -> bool:
         return math.isfinite(self.value) and math.isfinite(self.error)
+
+    @property
+    def error_text(self) -> str:
+        return Number(self.error).text(self.error) if self.known else UNKNOWN
 
     @property
     def finest_place(self) -> int:
@@ -92,14 +97,14 @@ def are_whole(values: ArrayLike) -> bool:
     return bool(array.size and ((array == np.round(array)) & (abs(array) < LARGEST_COUNT)).all())
 
 
-def error_text(numbers: Iterable[Number]) -> str:
+def largest_error_text(numbers: Iterable[Number]) -> str:
     """The largest numerical error of those numbers that are known."""
     if not (known := [number for number in numbers if number.known]):
         return UNKNOWN
     error = max(number.error for number in known)
     if error <= ROUNDING * max(abs(number.value) for number in known) and _agree(known):
         return "0"
-    return Number(error).text(error)
+    return Number(0.0, error).error_text
 
 
 def _agree(numbers: Sequence[Number]) -> bool:
@@ -137,7 +142,7 @@ def row_texts(row: Mapping[str, Number]) -> list[str]:
     texts: dict[str, str] = {}
     # The ends of an HDI lie close to quantiles however wide the spread, so they are kept apart.
     for shortest in (True, False):
-        titles = [t for t in row if t not in ("mean", "sd") and t.startswith("hdi") == shortest]
+        titles = [t for t in row if t not in MOMENTS and t.startswith("hdi") == shortest]
         texts |= zip(titles, quantile_texts([row[t] for t in titles], spread), strict=True)
     quantiles = [row[title].value for title in texts]
     if spread == math.inf and len(finite := [*filter(math.isfinite, quantiles)]) > 1:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from posteriori._analysis import latex, markdown
 from posteriori._analysis.labels import Label, Labels, labelled
-from posteriori._analysis.rounding import UNKNOWN, Number, error_text, row_texts
+from posteriori._analysis.rounding import MOMENTS, UNKNOWN, Number, largest_error_text, row_texts
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.estimate import Estimate
 from posteriori._base.validation import as_mass, as_shares
@@ -126,7 +126,7 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
                 "to_latex needs an interval. Give summary a level on each side of the median, "
                 "as in levels=[0.16, 0.84]."
             )
-        parts = [_numbers(part) for part in (interval.low, interval.median, interval.high)]
+        parts = [self._states(part) for part in (interval.low, interval.median, interval.high)]
         rows = zip(self._titles(labels), map(latex.plus_minus, *parts, strict=True), strict=True)
         return latex.tabular(f"Median and {interval.title}", [*rows], self.caveat, self.verdict)
 
@@ -145,6 +145,17 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
     def _titles(self, labels: Labels) -> list[Label]:
         titles = labelled(self.names, labels)
         return [titles[label] for label in self.labels]
+
+    def _states(self, quantile: Estimate) -> list[Number]:
+        """A quantile of each row. An integer's is a state, though found between two points."""
+        integers = {self.names.layout.labels[row] for row in self.names.integer_rows}
+        is_integer = [label in integers for label in self.labels]
+        values = np.where(is_integer, np.round(quantile.value), quantile.value)
+        return _numbers(Estimate(values, quantile.error))
+
+    def _rows(self, columns: Mapping[str, Estimate]) -> list[dict[str, Number]]:
+        found = [(_numbers if t in MOMENTS else self._states)(c) for t, c in columns.items()]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*found, strict=True)]
 
     @abc.abstractmethod
     def _texts(self) -> tuple[list[str], list[list[str]]]:
@@ -200,7 +211,9 @@ class Summary(_Table[Estimate]):
         return import_extra("pandas", "pandas").DataFrame(data, index=self.labels)
 
     def _texts(self) -> tuple[list[str], list[list[str]]]:
-        body = [[*row_texts(row), error_text(row.values())] for row in _rows(self.columns)]
+        body = [
+            [*row_texts(row), largest_error_text(row.values())] for row in self._rows(self.columns)
+        ]
         return [*self.columns, ERROR_TITLE], body
 
 
@@ -213,7 +226,7 @@ class ApproximateSummary(_Table[float]):
 
     def _texts(self) -> tuple[list[str], list[list[str]]]:
         columns = {title: unmeasured(column) for title, column in self.columns.items()}
-        return [*self.columns], [*map(row_texts, _rows(columns))]
+        return [*self.columns], [*map(row_texts, self._rows(columns))]
 
 
 def unmeasured(values: ArrayLike) -> Estimate:
@@ -223,11 +236,6 @@ def unmeasured(values: ArrayLike) -> Estimate:
 
 def _numbers(column: Estimate) -> list[Number]:
     return [*map(Number, column.value.tolist(), column.error.tolist(), strict=True)]
-
-
-def _rows(columns: Mapping[str, Estimate]) -> list[dict[str, Number]]:
-    rows = zip(*map(_numbers, columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _wrapped(line: str) -> str:
@@ -287,5 +295,5 @@ def _evidence_lines(solution: Solution) -> list[str]:
     if not solution.log_evidence:
         return []
     evidence = Number(solution.log_evidence.value, solution.log_evidence.error)
-    line = f"log evidence {evidence.text(EVIDENCE_SPREAD)} ({ERROR_TITLE} {error_text([evidence])})"
+    line = f"log evidence {evidence.text(EVIDENCE_SPREAD)} ({ERROR_TITLE} {evidence.error_text})"
     return [line] if solution.normalised else [line, DROPPED_CONSTANTS]

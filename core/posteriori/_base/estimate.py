@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from posteriori._base.types import Array
 
 # An Estimate vouches for this many errors on each side of its value.
 REACH = 2
+_SPEC = re.compile(r"(.?[<>^])?([-+ ])?([1-9]\d*)?([,_]?(?:\.\d+)?[eEfFgGn%]?)")
 
 
 def _number_or_array(value: Any) -> Any:
@@ -30,6 +32,19 @@ def _rounded(value: float, error: float) -> tuple[str, str]:
         return f"{round(value, -last) + 0.0:.{decimals}f}", shown
     first = math.floor(math.log10(max(abs(value), error)))
     return f"{value:.{min(first - last, 15)}e}", f"{error:.1e}"
+
+
+def _formatted(value: float, error: float, spec: str) -> str:
+    """The sign in `spec` is the value's, the digits are both numbers', and the width is the pair's."""
+    if not (parts := _SPEC.fullmatch(spec)):
+        raise ValueError(f"Invalid format specifier {spec!r} for an Estimate.")
+    align, sign, width, digits = parts.groups("")
+    if digits:
+        text = f"{value:{sign}{digits}} ± {error:{digits}}"
+    else:
+        text = " ± ".join(_rounded(value, error))
+        text = text if text.startswith("-") else sign.strip("-") + text
+    return format(text, (align or ">") + width)
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Estimate, Any], Estimate]:
@@ -121,8 +136,7 @@ class Estimate:
 
     def __format__(self, spec: str) -> str:
         pairs = zip(np.ravel(self.value), np.ravel(self.error), strict=True)
-        parts = ((format(v, spec), format(e, spec)) if spec else _rounded(v, e) for v, e in pairs)
-        texts = np.array([" ± ".join(part) for part in parts])
+        texts = np.array([_formatted(value, error, spec) for value, error in pairs])
         shaped = texts.reshape(np.shape(self.value))
         return np.array2string(shaped, separator=", ", formatter={"all": str})
 

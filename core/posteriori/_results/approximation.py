@@ -7,7 +7,13 @@ import attrs
 import numpy as np
 lazy from scipy.stats import qmc
 
-from posteriori._analysis.summary import LEVELS, ApproximateSummary, Interval, level_title, unmeasured
+from posteriori._analysis.summary import (
+    LEVELS,
+    ApproximateSummary,
+    Interval,
+    level_title,
+    unmeasured,
+)
 from posteriori._base.diagnostic import Diagnostic, as_diagnostics
 from posteriori._base.errors import TargetError
 from posteriori._base.float_errors import tolerant_methods
@@ -91,7 +97,15 @@ class Approximation:
         footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
         if (outside := 1 - inside.mean()) > NOTABLE_OUTSIDE:
             footer.append(f"{outside:.1%} of it lies outside the support, and is cut off.")
-        return ApproximateSummary(header, space.layout.labels, columns, footer, caveat=state, interval=Interval.between(shares, unmeasured(found.T)), names=names)
+        return ApproximateSummary(
+            header,
+            space.layout.labels,
+            columns,
+            footer,
+            caveat=state,
+            interval=Interval.between(shares, unmeasured(found.T)),
+            names=names,
+        )
 
     def _even_points(self, dim: int) -> Array:
         """The same points every time, spread evenly if the distribution maps the unit cube."""

@@ -70,6 +70,8 @@ class Comparison(Estimate):
         )
 
     def __format__(self, spec: str) -> str:
+        if not spec:
+            return repr(self)
         text = format(Estimate(self.value, self.error), spec)
         return f"{text} (IN DOUBT)" if self.diagnostics else text
 

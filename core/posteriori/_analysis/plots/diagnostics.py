@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posteriori._analysis.plots import COLOURS, PLAIN, WARNING_COLOUR
+from posteriori._analysis.plots.style import COLOURS, PLAIN, WARNING_COLOUR, import_pyplot
 from posteriori._analysis.summary import verdict
-from posteriori._base.errors import import_extra
 from posteriori._estimation.chains import Chained
 from posteriori._estimation.designs import Deterministic
 from posteriori._estimation.solution import Solution
@@ -20,7 +19,7 @@ MOST_ERRORS, MOST_CHAINS, MOST_DOTS = 15, 6, 3000
 
 def plot_diagnostics(solution: Solution) -> Figure:
     """The verdict, over three panels: errors, the spread of mass, and the least certain entry."""
-    pyplot = import_extra("matplotlib.pyplot", "plot")
+    pyplot = import_pyplot()
     lines = [part for line in verdict(solution) for part in textwrap.wrap(line.strip(), 130)]
     figure: Figure = pyplot.figure(figsize=(11, 3.6 + 0.18 * len(lines)), layout="constrained")
     colour = WARNING_COLOUR if solution.diagnostics else "black"
