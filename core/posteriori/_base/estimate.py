@@ -35,7 +35,7 @@ def _rounded(value: float, error: float) -> tuple[str, str]:
 
 
 def _formatted(value: float, error: float, spec: str) -> str:
-    """The sign in `spec` is the value's, the digits are both numbers', and the width is the pair's."""
+    """The sign in `spec` is for the value, its digits for both numbers, its width for the pair."""
     if not (parts := _SPEC.fullmatch(spec)):
         raise ValueError(f"Invalid format specifier {spec!r} for an Estimate.")
     align, sign, width, digits = parts.groups("")

@@ -49,7 +49,7 @@ TRUTH_STYLE: dict[str, Any] = {"color": DATA_COLOUR, "linestyle": "--", "linewid
 
 @attrs.frozen
 class Page:
-    """Square panels, placed by hand since a layout engine takes seconds for 78. Sizes are inches."""
+    """Square panels, placed by hand in inches, since a layout engine takes seconds for 78."""
 
     entries: int
     paired: bool
@@ -68,8 +68,8 @@ class Page:
 
     @property
     def letters(self) -> int:
-        """How many fit across a panel. Text has spaces and points, which are narrower than digits."""
-        return int(1.15 * digits_in(self.side, self.font))
+        """How many fit across a panel. Spaces and points make them narrower than digits."""
+        return int(1.2 * digits_in(self.side, self.font))
 
     def _corner(self, row: int, column: int) -> tuple[float, float]:
         """How far a panel's upper left corner is from the figure's."""
@@ -212,7 +212,8 @@ def _interval_text(entry: Entry, shares: Array, ticks: Ticks, letters: int) -> s
     numbers = map(
         Number, ((values - ticks.offset) / unit).tolist(), (errors / unit).tolist(), strict=True
     )
-    low, median, high = quantile_texts([*numbers])
+    reach = (float(values[2]) - float(values[0])) / unit / 2
+    low, median, high = quantile_texts([*numbers], reach if reach > 0 else math.inf)
     line = f"{median} ({low}, {high})"
     return line if len(line) <= letters else line.replace(" ", "\n", 1)
 

@@ -17,6 +17,8 @@ from posteriori._estimation.weighted_sample import WeightedSample
 BINS, PAIR_BINS = 256, 64
 # More bars than this are too thin to see, so neighbouring states then share one.
 MOST_BARS = 64
+# Between more bars than this, gaps are finer than pixels and show as stripes.
+MOST_PARTED_BARS = 24
 # A quantity with no more values than this is discrete, whatever they are.
 FEW_VALUES = 32
 # The mass at each end that is never worth showing, and the least that an axis shows.
@@ -177,7 +179,7 @@ def _draw_bars(axes: Any, binned: Binned, heights: Array, interval: Array, layer
         return
     inside = (bounds[1:] >= interval[0]) & (bounds[:-1] <= interval[-1])
     # One artist for all bars of a shade, with a sliver between them, is many times quicker.
-    gaps = 0.08 * np.diff(bounds)
+    gaps = np.diff(bounds) * (0.08 if len(heights) <= MOST_PARTED_BARS else 0)
     sides = np.column_stack([bounds[:-1] + gaps, bounds[1:] - gaps]).ravel()
     for chosen, alpha in ((inside, 0.7), (~inside, 0.3)):
         steps = np.column_stack([heights * chosen, np.zeros_like(heights)]).ravel()[:-1]

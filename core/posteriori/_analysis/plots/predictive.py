@@ -64,7 +64,7 @@ class Observed:
         return cls(data.shape, present, values.astype(given) if given.kind in "biu" else values)
 
     def statistic_of(self, statistic: Function, values: Array) -> float:
-        """The statistic of these data or of a replicate, shaped as the data unless some are missing."""
+        """That of the data or of a replicate, in the data's shape unless some are missing."""
         shaped = values.reshape(self.shape) if isinstance(self.present, slice) else values
         with np.errstate(all="ignore"):
             found = np.asarray(statistic(shaped.copy()))
@@ -229,7 +229,7 @@ def _draw_statistic(axes: Any, statistics: Array, actual: float) -> None:
 
 
 def tail_probability(solution: Solution, events: Array) -> Number:
-    """The share of replicates with an event. Its error is theirs and that of the weighted points."""
+    """The share of replicates with an event. Its error is theirs and the weighted points'."""
     n = len(events)
     # Agresti and Coull's two more of each kind keep an event that never happened from being sure.
     share = (events.sum() + 2) / (n + 4)

@@ -64,7 +64,7 @@ def check_math(label: Label) -> None:
 
 
 def lettering(label: Label, letters: int) -> tuple[str, dict[str, Any]]:
-    """A label in lines of so many letters, and the options that say how Matplotlib is to read it."""
+    """A label in lines of so many letters, and the options with which Matplotlib is to read it."""
     if has_math(label):
         return label.text, {"parse_math": True}
     return textwrap.fill("".join(run for run, _ in label.pieces()), letters), PLAIN

@@ -25,8 +25,8 @@ PLAIN_POWERS = range(-2, 5)
 WILD = 30
 # Matplotlib's transforms square their limits, and overflow not far beyond this.
 FARTHEST = 1e100
-# A wide panel has room for five labels of so many digits.
-WIDE_DIGITS = 9
+# The digits that fit across a wide panel, the most in one of its labels, and the most labels.
+WIDE_ROOM, LONGEST_PLAIN, MOST_WIDE_TICKS = 50, 10, 8
 
 
 @attrs.frozen
@@ -67,9 +67,11 @@ def _thinned(
     for places, shares, texts in choices:
         inside = np.minimum(shares, 1 - shares) * room + PARTING / 2 >= np.char.str_len(texts) / 2
         inside &= (shares >= 0) & (shares <= 1)
-        kept = [*itertools.compress(texts, inside)]
-        if _have_room(shares[inside], kept, room):
-            return places[inside].tolist(), kept
+        kept = np.flatnonzero(inside)
+        # The next choice might leave one tick, which gives no scale. The outer two of three do.
+        for chosen in (kept, kept[::2]) if len(kept) == 3 else (kept,):
+            if _have_room(shares[chosen], shown := [texts[i] for i in chosen], room):
+                return places[chosen].tolist(), shown
     raise AssertionError("The choices grow sparser without end.")
 
 
@@ -85,18 +87,23 @@ def _multiples(first: float, last: float, step: float) -> Array:
 
 
 def _offset(first: float, last: float) -> float:
-    """The roundest number near a range that is far from zero."""
+    """The roundest number near a range: within it, or else below it."""
     place = math.ceil(math.log10(last - first))
-    size = min(abs(first), abs(last))
-    if size < LONGEST_LABEL * (last - first) / MOST_TICKS:
-        return 0.0
     inside = round((first + last) / 2, -place)
     return inside if first <= inside <= last else round(first - 10.0**place / 2, -place)
 
 
 def linear_ticks(limits: tuple[float, float], room: float, whole: bool) -> Ticks:
     """Ticks for an axis that is `room` digits long. Those of integers are `whole`."""
-    offset = _offset(*limits)
+    first, last = limits
+    if min(abs(first), abs(last)) < LONGEST_LABEL * (last - first) / MOST_TICKS:
+        ticks = _ticks_from(0.0, limits, room, whole)
+        if len(ticks.places) > 1 or whole:
+            return ticks
+    return _ticks_from(_offset(*limits), limits, room, whole)
+
+
+def _ticks_from(offset: float, limits: tuple[float, float], room: float, whole: bool) -> Ticks:
     first, last = limits[0] - offset, limits[1] - offset
     power = math.floor(math.log10(max(abs(first), abs(last))))
     power = 0 if power in PLAIN_POWERS else power
@@ -159,10 +166,13 @@ class WideAxis:
         """Give the x or y axis its scale and ticks. Its limits follow what is then drawn."""
         if self.linear_width is None:
             size, span = max(abs(self.first), abs(self.last)), self.last - self.first
+            step = span / MOST_WIDE_TICKS or 1.0
+            digits = len(f"{size:.{max(0, -math.floor(math.log10(step)))}f}")
             # Matplotlib would write a Julian day as 30 + 2.459e6.
-            if 1 < size < 10.0 ** (WIDE_DIGITS - 1) * min(span, 1):
+            if digits <= LONGEST_PLAIN:
                 axes.ticklabel_format(axis=name, style="plain", useOffset=False)
-            axes.locator_params(axis=name, nbins=MOST_TICKS, steps=[1, 2, 5, 10])
+            count = min(MOST_WIDE_TICKS, int(WIDE_ROOM / (min(digits, LONGEST_PLAIN) + PARTING)))
+            axes.locator_params(axis=name, nbins=count, steps=[1, 2, 5, 10])
             return
         getattr(axes, f"set_{name}scale")("asinh", linear_width=self.linear_width)
         # Nearer to zero, a label would run into that of zero.
@@ -172,7 +182,9 @@ class WideAxis:
         powers = start + step * np.arange(MOST_TICKS)
         texts = {0.0: "0"} | {10.0**power: _power_text(power) for power in powers}
         texts |= {-place: MINUS + text for place, text in texts.items() if place}
-        places = sorted(place for place in texts if self.first <= place <= self.last)
+        places = sorted(place for place in texts if self.first <= place <= self.last or not place)
+        if max(-self.first, self.last) >= FARTHEST:  # What was cut off must run off the panel.
+            axes.margins(**{name: 0})
         axis = getattr(axes, f"{name}axis")
         axis.set_ticks(places, [texts[place] for place in places])
         axis.minorticks_off()
