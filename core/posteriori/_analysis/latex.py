@@ -59,11 +59,15 @@ def plus_minus(low: Number, median: Number, high: Number) -> str:
     lengths = [abs(arm.value) for arm in arms if abs(arm.value) > ROUNDING * abs(median.value)]
     spread = min(lengths, default=0.0)
     whole = are_whole([part.value for part in (low, median, high) if math.isfinite(part.value)])
+    if not median.shows(spread or math.inf, whole):
+        return f"${UNKNOWN}$"
     # The median stops where the better known arm does, so that their last digits line up.
     error = min((arm.error for arm in arms if arm.known), default=median.error)
     middle = Number(median.value, error).rounded(spread, whole)
     digits = [
-        arm.rounded(max(spread, abs(arm.value) / LOPSIDED), whole) if arm.known else None
+        arm.rounded(max(spread, abs(arm.value) / LOPSIDED), whole)
+        if arm.shows(abs(arm.value) or math.inf, whole)
+        else None
         for arm in arms
     ]
     leading = middle or max(filter(None, digits), key=Decimal.copy_abs, default=middle)
@@ -95,8 +99,9 @@ def tabular(
 ) -> str:
     """Labelled values under a title. A caveat is printed, and its verdict left in comments."""
     lines = [r"\begin{tabular}{lr}", r"\hline", rf"Parameter & {_escaped(title)} \\", r"\hline"]
-    # Without the extra space, one row's subscript touches the next one's superscript.
-    lines += [rf"{_label(label)} & {value} \\[2pt]" for label, value in rows]
+    # Without the extra space, a superscript touches the rule or the subscript above it.
+    lines.append(r"\noalign{\smallskip}")
+    lines += [rf"{_label(label)} & {value} \\[4pt]" for label, value in rows]
     lines.append(r"\hline")
     if caveat:
         lines.append(rf"\multicolumn{{2}}{{l}}{{\textbf{{{_escaped(caveat)}}}}} \\")

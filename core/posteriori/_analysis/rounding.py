@@ -66,9 +66,16 @@ class Number(NamedTuple):
             digits = digits.normalize(EXACT)
         return digits if digits else digits.copy_abs()
 
+    def shows(self, spread: float, whole: bool = False) -> bool:
+        """Whether it has digits to show. A bare 0 that a vast error left would pass for a value."""
+        if not self.known or whole or self.error <= spread:
+            return self.known
+        digits = self.rounded(spread)
+        return bool(digits) or (digits.adjusted() < 0 and not needs_exponent(digits))
+
     def text(self, spread: float, whole: bool = False) -> str:
         """`rounded` in the notation that suits its size, or a mark if it is not known."""
-        if not self.known:
+        if not self.shows(spread, whole):
             return f"{self.value:g}" if math.isinf(self.value) else UNKNOWN
         digits = self.rounded(spread, whole)
         if not needs_exponent(digits):

@@ -13,7 +13,14 @@ from numpy.typing import ArrayLike
 
 from posteriori._analysis import latex, markdown
 from posteriori._analysis.labels import Label, Labels, labelled
-from posteriori._analysis.rounding import MOMENTS, UNKNOWN, Number, largest_error_text, row_texts
+from posteriori._analysis.rounding import (
+    MOMENTS,
+    UNKNOWN,
+    Number,
+    are_whole,
+    largest_error_text,
+    row_texts,
+)
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.estimate import Estimate
 from posteriori._base.validation import as_mass, as_shares
@@ -62,7 +69,7 @@ class Interval:
         """From the outermost quantiles, if they lie round the median. `found` ends with that."""
         if not min(shares, default=0.5) < 0.5 < max(shares, default=0.5):
             return None
-        low, high = np.argmin(shares), np.argmax(shares)
+        low, high = shares.index(min(shares)), shares.index(max(shares))
         title = f"{level_title(shares[low])} to {level_title(shares[high])}"
         if math.isclose(shares[low] + shares[high], 1):
             title = f"{level_title(shares[high] - shares[low])} interval"
@@ -77,6 +84,8 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
     ----------
     caveat
         The few words that must go wherever the numbers go, unless the result converged.
+    is_whole
+        Whether each row takes only whole values.
     names
         All that the result knows, of which the table may show only some.
     """
@@ -90,6 +99,7 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
     footer: list[str]
     caveat: str = attrs.field(default="", kw_only=True)
     interval: Interval | None = attrs.field(default=None, kw_only=True)
+    is_whole: ArrayLike = attrs.field(default=False, kw_only=True)
     names: Names = attrs.field(kw_only=True)
 
     @names.default
@@ -148,9 +158,7 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
 
     def _states(self, quantile: Estimate) -> list[Number]:
         """A quantile of each row. An integer's is a state, though found between two points."""
-        integers = {self.names.layout.labels[row] for row in self.names.integer_rows}
-        is_integer = [label in integers for label in self.labels]
-        values = np.where(is_integer, np.round(quantile.value), quantile.value)
+        values = np.where(self.is_whole, np.round(quantile.value), quantile.value)
         return _numbers(Estimate(values, quantile.error))
 
     def _rows(self, columns: Mapping[str, Estimate]) -> list[dict[str, Number]]:
@@ -287,6 +295,7 @@ def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float
         [*_evidence_lines(solution), ERROR_NOTE],
         caveat=_caveat(solution),
         interval=interval,
+        is_whole=[*map(are_whole, table)],
         names=names,
     )
 

@@ -49,6 +49,8 @@ def _formatted(value: float, error: float, spec: str) -> str:
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Estimate, Any], Estimate]:
     def operate(self: Estimate, other: Any) -> Any:
+        if _is_foreign_array(other):
+            return ufunc(*((other, self.value) if reflected else (self.value, other)))
         return _calculated(ufunc, *((other, self) if reflected else (self, other)))
 
     return operate
@@ -56,6 +58,8 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Estimate, A
 
 def _comparison(ufunc: np.ufunc) -> Callable[[Estimate, Any], Any]:
     def compare(self: Estimate, other: Any) -> Any:
+        if _is_foreign_array(other):
+            return ufunc(self.value, other)
         if (operand := _as_estimate(other)) is None:
             return NotImplemented
         found = ufunc(self.value, operand.value)
@@ -79,11 +83,16 @@ class Estimate:
     value: Any = attrs.field(converter=_number_or_array)
     error: Any = attrs.field(converter=_number_or_array)
 
+    # pandas then leaves operators to us. Its own would put a whole Estimate in every cell.
+    __pandas_priority__ = math.inf
+
     __add__, __radd__ = _operator(np.add), _operator(np.add, reflected=True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, reflected=True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, reflected=True)
     __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, reflected=True)
     __pow__, __rpow__ = _operator(np.power), _operator(np.power, reflected=True)
+    __rmod__ = _operator(np.remainder, reflected=True)
+    __rfloordiv__ = _operator(np.floor_divide, reflected=True)
     __lt__, __le__ = _comparison(np.less), _comparison(np.less_equal)
     __gt__, __ge__ = _comparison(np.greater), _comparison(np.greater_equal)
 
@@ -157,9 +166,14 @@ def _as_estimate(operand: Any) -> Estimate | None:
     return None
 
 
+def _is_foreign_array(operand: Any) -> bool:
+    """Whether it is an array of another library's kind, which has no room for an error."""
+    return hasattr(type(operand), "__array_ufunc__") and _as_estimate(operand) is None
+
+
 def _calculated(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     a, b = _as_estimate(left), _as_estimate(right)
-    if a is None or b is None:
+    if a is None or b is None or ufunc not in _ERRORS:
         return NotImplemented
     with np.errstate(all="ignore"):
         value = ufunc(a.value, b.value)

@@ -5,6 +5,7 @@ from handmade import chained, errors_off, independent, log_likelihood
 from scipy import stats
 
 import posteriori as po
+from posteriori._results.comparison import Comparison
 
 
 def with_evidence(value, error=0.01, **fields):
@@ -72,3 +73,17 @@ def test_doubts_notes_and_missing_evidence(compare):
 def test_bad_prior_weights(prior):
     with pytest.raises(po.TargetError, match="prior needs a weight"):
         po.model_probabilities([with_evidence(0), with_evidence(1)], prior)
+
+
+def test_arithmetic_keeps_a_comparison_s_doubts_and_labels():
+    doubt = po.Diagnostic("Odd.", "Look.")
+    sound = Comparison([0.2, 0.8], [0.01, 0.01], labels=("a", "b"))
+    doubted = Comparison(2.0, 0.1, diagnostics=(doubt,), notes=("Check.",))
+    for found in (-doubted, 1 / doubted, np.ones(2) * doubted, po.Estimate(1, 0) - doubted):
+        assert (found.diagnostics, found.notes) == ((doubt,), ("Check.",))
+    assert not (sound * doubted)["b"].converged
+    assert (100 * sound)["b"].value == 80
+    assert f"{doubted:.1f}" == "2.0 ± 0.1 (IN DOUBT)"
+    assert f"{doubted}" == repr(doubted)
+    with pytest.raises(po.TargetError, match="another order"):
+        sound - Comparison([0.8, 0.2], [0.01, 0.01], labels=("b", "a"))

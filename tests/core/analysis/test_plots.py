@@ -1,28 +1,17 @@
-import io
+import itertools
 
 import numpy as np
 import pytest
+from figures import offscreen, texts  # noqa: F401
 from handmade import DESIGNS, RATE, TARGET, from_draws, independent
 from matplotlib import pyplot
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from scipy import stats
 
 import posteriori as po
+from posteriori._analysis.plots.ticks import linear_ticks
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture(autouse=True)
-def offscreen():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
-
-
-def texts(figure):
-    figure.savefig(io.BytesIO(), format="png", dpi=30)
-    return "\n".join(text.get_text() for text in figure.findobj(Text))
 
 
 @pytest.mark.parametrize("make", DESIGNS)
@@ -103,6 +92,13 @@ def test_many_entries_drop_the_pairs_and_too_many_are_refused():
         ({"overlay": 3}, "Posterior or an Approximation"),
         ({"overlay": from_draws(np.arange(9.0))}, "has none of"),
         ({"mass": 95}, "between 0 and 1"),
+        ({"levels": [1, 2]}, "between 0 and 1"),
+        ({"levels": []}, "1 to 6 levels"),
+        ({"labels": ["a", "b"]}, "dict by name"),
+        ({"labels": {"rat": "r"}}, "In labels.*Did you mean 'rate'"),
+        ({"labels": {"mu": r"$\oops$"}}, "cannot set the label"),
+        ({"truths": {"mu": [1, 2]}}, "must be a number"),
+        ({"truths": {"mu": np.inf}}, "must be finite"),
     ],
 )
 def test_bad_options(options, message):
@@ -118,3 +114,91 @@ def test_diagnostics_show_the_verdict_and_the_errors(make):
     assert "A mode may be missing." in figure.get_suptitle()
     largest = max(post.mean(name).error / post.sd(name).value for name in ("mu", "rate"))
     assert figure.axes[0].collections[0].get_offsets()[0, 0] == pytest.approx(largest)
+
+
+def share_inside(region, points):
+    rings = region.get_paths()[0].to_polygons()
+    return sum(pyplot.Polygon(ring).get_path().contains_points(points) for ring in rings) % 2
+
+
+def test_each_contour_holds_its_level_whatever_the_intervals_hold():
+    draws = np.random.default_rng(0).normal(size=(20_000, 2))
+    figure = from_draws(draws).plot(mass=0.5, levels=[0.39, 0.99, 0.86])
+    held = [share_inside(region, draws).mean() for region in figure.axes[-1].collections]
+    assert held == pytest.approx([0.99, 0.86, 0.39], abs=0.02)
+    assert "39%, 86% and 99%" in texts(figure)
+
+
+def test_labels_and_truths_go_by_name_or_entry():
+    post = from_draws(np.random.default_rng(0).normal(size=(500, 2)))
+    figure = post.plot(labels={"x[1]": "in $", "x": r"$\beta$"}, truths={"x": [0.5, 0], "x[1]": 30})
+    pair = figure.axes[-1]
+    assert (pair.get_xlabel(), pair.get_ylabel()) == (r"$\beta$[0]", "in $")
+    assert pair.xaxis.label.get_parse_math()
+    assert (pair.lines[0].get_xdata()[0], pair.lines[1].get_ydata()[0]) == (0.5, 30)
+    assert pair.get_ylim()[1] > 30
+
+
+@pytest.mark.parametrize(
+    ("distribution", "truth", "scale"),
+    [
+        (stats.loguniform(1e-4, 10), None, "log"),
+        (stats.loguniform(1e-4, 10), 0, "linear"),
+        (stats.expon(), None, "linear"),
+        (stats.cauchy(), None, "linear"),
+    ],
+)
+def test_only_a_positive_entry_that_spans_decades_gets_a_log_axis(distribution, truth, scale):
+    post = from_draws(distribution.rvs(4000, random_state=1))
+    assert post.plot(truths={"x": truth}).axes[0].get_xscale() == scale
+
+
+def test_on_a_log_axis_the_area_is_still_the_mass():
+    x, density = from_draws(np.geomspace(1e-4, 10, 4000)).plot().axes[0].lines[0].get_data()
+    assert x[[0, -1]] == pytest.approx([1e-4, 10], rel=0.05)
+    assert density == pytest.approx(1 / 5, rel=0.02)
+
+
+@pytest.mark.parametrize("pairs", [True, False])
+def test_no_text_collides_or_leaves_the_page_and_each_axis_has_a_scale(pairs):
+    z = np.random.default_rng(0).normal(size=(2000, 5))
+    draws = z * [0.03, 1e-3, 1e200, 0.01, 30] + [2459030.14, -1.7e9, 0, 17, 0]
+    draws[:, 4] = np.exp(draws[:, 4])
+    figure = from_draws(draws).plot(pairs=pairs)
+    assert "x[0] \N{MINUS SIGN} 2459030\n0.14" in texts(figure)
+    parts = [*figure.texts]
+    for axes in figure.axes:
+        assert len(axes.get_xticks()) > 1
+        parts += [axes.title, axes.xaxis.label, axes.yaxis.label]
+        parts += [*axes.get_xticklabels(), *axes.get_yticklabels()]
+    figure.draw_without_rendering()
+    boxes = [part.get_window_extent() for part in parts if part.get_text()]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
+
+
+def test_ticks_say_what_their_places_are():
+    rng = np.random.default_rng(0)
+    for _ in range(2000):
+        span = 10 ** rng.uniform(-30, 30)
+        first = span * rng.choice([-1, 1]) * 10 ** rng.uniform(-2, 10)
+        ticks = linear_ticks((first, first + span), room=19, whole=False)
+        read = np.array([float(text.replace("\N{MINUS SIGN}", "-")) for text in ticks.texts])
+        assert len(read) > 1
+        assert np.abs(ticks.offset + read * 10.0**ticks.power - ticks.places).max() < 1e-4 * span
+
+
+def test_discrete_parameters_are_bars_and_whole_cells():
+    priors = {"k": stats.binom(4, 0.3), "z": stats.bernoulli(0.1)}
+    post = po.infer(po.from_likelihood(lambda k, z: 0.0, priors), rng=1)
+    marginal, _, pair = post.plot(levels=[0.8]).axes
+    heights = sum(bars.get_data().values[::2] for bars in marginal.patches)
+    assert heights == pytest.approx(priors["k"].pmf(range(5)))
+    assert marginal.get_title() == "k\n1 (0, 3)"
+    corners = pair.collections[0].get_paths()[0].vertices
+    assert [*corners.min(0), *corners.max(0)] == pytest.approx([-0.5, -0.5, 2.5, 0.5])
+
+
+def test_states_that_share_a_bar_leave_no_ripple():
+    (axes,) = from_draws(np.arange(200.0).repeat(5)).plot().axes
+    assert sum(bars.get_data().values[::2] for bars in axes.patches) == pytest.approx(1 / 200)

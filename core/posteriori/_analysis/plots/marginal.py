@@ -6,6 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 from scipy import ndimage
+lazy import contourpy
+lazy from matplotlib.collections import PathCollection
+lazy from matplotlib.path import Path
 
 from posteriori._analysis.plots.style import colour_of, opacity
 from posteriori._analysis.rounding import are_whole
@@ -105,7 +108,7 @@ class Marginal:
         # Each bar holds whole states, and on a linear axis equally many, or they would ripple.
         if self.log:
             bounds = natural(np.linspace(*self.span, MOST_BARS + 1), True)
-            return np.log10(np.unique(np.round(bounds + 0.5)) - 0.5)
+            return np.asarray(np.log10(np.unique(np.round(bounds + 0.5)) - 0.5))
         states = self.span[1] - self.span[0]
         width = math.ceil(states / MOST_BARS)
         return self.span[0] + width * np.arange(math.ceil(states / width) + 1, dtype=float)
@@ -208,13 +211,22 @@ def draw_pair(axes: Any, across: Binned, up: Binned, levels: list[float], layer:
         # The level is set by the points' own mass, so that smoothing does not inflate the region.
         ranked = np.argsort(density, axis=None)[::-1]
         last = np.searchsorted(np.cumsum(masses.flat[ranked]), min(held, 0.9999 * masses.sum()))
-        level, top = density.flat[ranked[last]] * (1 - 1e-9), density.max()
+        level = density.flat[ranked[last]] * (1 - 1e-9)
         x, density = _stepped(across, density, axis=1)
         y, density = _stepped(up, density, axis=0)
         if not layer:
-            axes.contourf(x, y, density, [level, top], colors=colour_of(0), alpha=opacity(levels))
+            _fill_above(axes, x, y, density, level, opacity(levels))
         elif density.min() < level:
             axes.contour(x, y, density, [level], colors=colour_of(layer), linewidths=1.1)
+
+
+def _fill_above(axes: Any, x: Array, y: Array, density: Array, level: float, alpha: float) -> None:
+    """What `contourf` draws, without the colour map that takes most of its time."""
+    contours = contourpy.contour_generator(x, y, density, fill_type="ChunkCombinedCode")
+    (vertices,), (codes,), *_ = contours.filled(level, math.inf)
+    if vertices is not None:
+        style: dict[str, Any] = {"color": colour_of(0), "alpha": alpha, "linewidth": 0}
+        axes.add_collection(PathCollection([Path(vertices, codes)], **style), autolim=False)
 
 
 def _stepped(binned: Binned, density: Array, axis: int) -> tuple[Array, Array]:

@@ -159,8 +159,10 @@ class WideAxis:
         """Those of bins that look equally wide."""
         if (width := self.linear_width) is None:
             return np.histogram_bin_edges([self.first, self.last], count)
-        ends = np.arcsinh(np.array([self.first, self.last]) / width)
-        return np.clip(width * np.sinh(np.linspace(*ends, count + 1)), self.first, self.last)
+        places = np.linspace(
+            math.asinh(self.first / width), math.asinh(self.last / width), count + 1
+        )
+        return np.array([self.first, *width * np.sinh(places[1:-1]), self.last])
 
     def apply(self, axes: Any, name: str) -> None:
         """Give the x or y axis its scale and ticks. Its limits follow what is then drawn."""
@@ -179,7 +181,7 @@ class WideAxis:
         reach = math.log10(max(-self.first, self.last) / self.linear_width)
         step = math.ceil(reach / (MOST_TICKS - 2))
         start = round(math.log10(self.linear_width) + reach / MOST_TICKS)
-        powers = start + step * np.arange(MOST_TICKS)
+        powers = range(start, start + step * MOST_TICKS, step)
         texts = {0.0: "0"} | {10.0**power: _power_text(power) for power in powers}
         texts |= {-place: MINUS + text for place, text in texts.items() if place}
         places = sorted(place for place in texts if self.first <= place <= self.last or not place)
