@@ -88,7 +88,7 @@ def test_the_places_take_the_place_of_fixed_data_and_leave_a_lone_parameter_any_
 
 def test_julian_days_are_written_out_and_a_doubt_is_told():
     figure = POST.annotated(diagnostics="?").plot_curve(lambda t, mu: mu, 2459030 + X, n=20)
-    assert {"2459031.0", "NOT CONVERGED"} <= set(texts(figure).splitlines())
+    assert {"2459031", "NOT CONVERGED"} <= set(texts(figure).splitlines())
 
 
 def test_a_wild_curve_leaves_the_data_visible():

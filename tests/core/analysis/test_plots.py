@@ -165,7 +165,7 @@ def test_no_text_collides_or_leaves_the_page_and_each_axis_has_a_scale(pairs):
     draws = z * [0.03, 1e-3, 1e200, 0.01, 30] + [2459030.14, -1.7e9, 0, 17, 0]
     draws[:, 4] = np.exp(draws[:, 4])
     figure = from_draws(draws).plot(pairs=pairs)
-    assert "x[0] \N{MINUS SIGN} 2459030\n0.14" in texts(figure)
+    assert f"x[0] \N{MINUS SIGN} 2459030\n{np.median(draws[:, 0]) % 1:.3f} (" in texts(figure)
     parts = [*figure.texts]
     for axes in figure.axes:
         assert len(axes.get_xticks()) > 1

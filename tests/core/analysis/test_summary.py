@@ -70,8 +70,8 @@ def test_a_row_shows_only_digits_that_mean_something(values, errors, printed):
 
 def test_an_integer_s_quantiles_are_states_even_between_two_points():
     post = from_draws(np.repeat([3.0, 4.0, 8.0, 9.0], 500))
-    assert post.quantile("x", 0.5).value == pytest.approx(6)
-    cells = repr(post.summary(levels=[0.1, 0.25, 0.9])).splitlines()[3].split()
+    assert post.quantile("x", 0.2501).value == pytest.approx(3.7)
+    cells = repr(post.summary(levels=[0.1, 0.2501, 0.9])).splitlines()[3].split()
     assert cells[3:6] == ["3", "4", "9"]
 
 

@@ -68,8 +68,8 @@ def _thinned(
         inside = np.minimum(shares, 1 - shares) * room + PARTING / 2 >= np.char.str_len(texts) / 2
         inside &= (shares >= 0) & (shares <= 1)
         kept = np.flatnonzero(inside)
-        # The next choice might leave one tick, which gives no scale. The outer two of three do.
-        for chosen in (kept, kept[::2]) if len(kept) == 3 else (kept,):
+        # The next choice might leave one tick, which gives no scale. Every other one does.
+        for chosen in (kept, kept[::2]) if len(kept) < MOST_TICKS else (kept,):
             if _have_room(shares[chosen], shown := [texts[i] for i in chosen], room):
                 return places[chosen].tolist(), shown
     raise AssertionError("The choices grow sparser without end.")
@@ -137,7 +137,8 @@ def log_ticks(powers: tuple[float, float], room: float) -> Ticks:
 
 
 def within_reach(values: ArrayLike) -> Array:
-    return np.clip(np.asarray(values, dtype=float), -FARTHEST, FARTHEST)
+    """Values as floats, with those too far to draw brought in."""
+    return np.asarray(np.clip(np.asarray(values, dtype=float), -FARTHEST, FARTHEST))
 
 
 @attrs.frozen
