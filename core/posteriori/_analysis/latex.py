@@ -59,14 +59,14 @@ def plus_minus(low: Number, median: Number, high: Number) -> str:
     lengths = [abs(arm.value) for arm in arms if abs(arm.value) > ROUNDING * abs(median.value)]
     spread = min(lengths, default=0.0)
     whole = are_whole([part.value for part in (low, median, high) if math.isfinite(part.value)])
-    if not median.shows(spread or math.inf, whole):
+    if not median.shows(spread, whole):
         return f"${UNKNOWN}$"
     # The median stops where the better known arm does, so that their last digits line up.
     error = min((arm.error for arm in arms if arm.known), default=median.error)
     middle = Number(median.value, error).rounded(spread, whole)
     digits = [
         arm.rounded(max(spread, abs(arm.value) / LOPSIDED), whole)
-        if arm.shows(abs(arm.value) or math.inf, whole)
+        if arm.shows(abs(arm.value), whole)
         else None
         for arm in arms
     ]

@@ -68,7 +68,7 @@ class Number(NamedTuple):
 
     def shows(self, spread: float, whole: bool = False) -> bool:
         """Whether it has digits to show. A bare 0 that a vast error left would pass for a value."""
-        if not self.known or whole or self.error <= spread:
+        if not self.known or whole or not 0 < spread < self.error:
             return self.known
         digits = self.rounded(spread)
         return bool(digits) or (digits.adjusted() < 0 and not needs_exponent(digits))

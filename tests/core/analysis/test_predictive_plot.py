@@ -79,6 +79,12 @@ def test_bars_hide_no_replicates(simulate):
     assert (len(axes.patches), len(axes.lines)) == (0, 51)
 
 
+def test_a_statistic_that_only_rounding_moves_is_tied():
+    y = np.random.default_rng(0).exponential(size=99)
+    figure = POST.plot_predictive(lambda rng: rng.permutation(y), y, statistic=np.mean, rng=1)
+    assert tails(figure)[:, 0].tolist() == [1, 1]
+
+
 def test_wild_replicates_leave_the_data_visible():
     figure = POST.annotated(diagnostics="?").plot_predictive(
         lambda mu, rng: np.exp(400 * mu) * rng.standard_cauchy(4), Y, statistic=np.std, rng=1

@@ -183,7 +183,7 @@ def test_the_diagonal_of_a_correlation_matrix_is_exact():
     assert po.Stop().shortfall(post) < 1
     assert not po.Stop().doubts(post)
     assert np.abs(post.cov().value[0]).max() < 1e-20
-    assert repr(post).splitlines()[3].split() == ["r[0,0]", "1", "0", "1", "1", "1"]
+    assert repr(post).splitlines()[3].split() == ["r[0,0]", "1", "0", "1", "1", "1", "0"]
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ lazy from matplotlib.collections import PathCollection
 lazy from matplotlib.path import Path
 
 from posteriori._analysis.plots.style import colour_of, opacity
+from posteriori._analysis.plots.ticks import is_constant
 from posteriori._analysis.rounding import are_whole
 from posteriori._base.types import Array
 from posteriori._estimation.designs import Enumerated
-from posteriori._estimation.moments import HUGE, ROUNDING
+from posteriori._estimation.moments import HUGE
 from posteriori._estimation.weighted_sample import WeightedSample
 
 BINS, PAIR_BINS = 256, 64
@@ -94,7 +95,7 @@ class Marginal:
         if entry.is_whole:
             lowest, highest = np.round(natural(np.array([first, last]), log))
             first, last = placed(np.array([lowest - 0.5, highest + 0.5]), log)
-        elif last - first <= ROUNDING * abs(first):
+        elif is_constant(first, last):
             # A constant is one bar in the middle of its axis.
             first, last = first + np.array([-1, 1 + 2 / MOST_BARS]) * (0.1 * abs(first) or 1.0)
         # The narrowest stretch that holds a fifth of the mass shows the width of separate peaks.

@@ -27,6 +27,7 @@ from posteriori._analysis.summary import ERROR_TITLE
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Function
 from posteriori._estimation.designs import Enumerated
+from posteriori._estimation.moments import ROUNDING
 from posteriori._estimation.solution import Solution
 
 if TYPE_CHECKING:
@@ -239,8 +240,10 @@ def tail_probability(solution: Solution, events: Array) -> Number:
 
 def _tail_text(solution: Solution, statistics: Array, actual: float) -> str:
     values = statistics[~np.isnan(statistics)]
-    # With ties, neither tail follows from the other.
-    tails = {"≥": values >= actual} | ({"≤": values <= actual} if actual in values else {})
+    tied = np.isclose(values, actual, rtol=ROUNDING, atol=0)
+    tails = {"≥": tied | (values > actual)}
+    if tied.any():  # Then neither tail follows from the other.
+        tails["≤"] = tied | (values < actual)
     lines = []
     for sign, events in tails.items():
         tail = tail_probability(solution, events)

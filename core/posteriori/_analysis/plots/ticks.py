@@ -25,6 +25,8 @@ PLAIN_POWERS = range(-2, 5)
 WILD = 30
 # Matplotlib's transforms square their limits, and overflow not far beyond this.
 FARTHEST = 1e100
+# A range of less than this share of its values has too few floats to be cut into bins.
+NARROWEST = 1e-13
 # The digits that fit across a wide panel, the most in one of its labels, and the most labels.
 WIDE_ROOM, LONGEST_PLAIN, MOST_WIDE_TICKS = 50, 10, 8
 
@@ -64,14 +66,16 @@ def _thinned(
     choices: Iterator[tuple[Array, Array, list[str]]], room: float
 ) -> tuple[list[float], list[str]]:
     """The first choice of places, shares and texts that has room, within its own panel."""
+    outermost = None
     for places, shares, texts in choices:
         inside = np.minimum(shares, 1 - shares) * room + PARTING / 2 >= np.char.str_len(texts) / 2
-        inside &= (shares >= 0) & (shares <= 1)
-        kept = np.flatnonzero(inside)
-        # The next choice might leave one tick, which gives no scale. Every other one does.
-        for chosen in (kept, kept[::2]) if len(kept) < MOST_TICKS else (kept,):
-            if _have_room(shares[chosen], shown := [texts[i] for i in chosen], room):
-                return places[chosen].tolist(), shown
+        kept = np.flatnonzero(inside & (shares >= 0) & (shares <= 1))
+        places, shares, texts = places[kept], shares[kept], [texts[i] for i in kept]
+        if _have_room(shares, texts, room):
+            # One tick gives no scale, and the outermost two of a finer choice do.
+            return outermost if outermost and len(texts) < 2 else (places.tolist(), texts)
+        if len(texts) > 1 and _have_room(shares[[0, -1]], [texts[0], texts[-1]], room):
+            outermost = places[[0, -1]].tolist(), [texts[0], texts[-1]]
     raise AssertionError("The choices grow sparser without end.")
 
 
@@ -116,7 +120,7 @@ def _ticks_from(offset: float, limits: tuple[float, float], room: float, whole: 
             texts = [f"{at / 10.0**power:z.{decimals}f}".replace("-", MINUS) for at in places]
             yield offset + places, (places - first) / (last - first), texts
 
-    return Ticks(*_thinned(choices(), room), offset, power)
+    return Ticks(*_thinned(choices(), room), float(offset), power)
 
 
 def _power_text(power: float) -> str:
@@ -134,6 +138,11 @@ def log_ticks(powers: tuple[float, float], room: float) -> Ticks:
 
     places, texts = _thinned(choices(), room)
     return Ticks([10.0**place for place in places], texts)
+
+
+def is_constant(first: float, last: float) -> bool:
+    """Whether only rounding parts the ends of a range, which then holds no bins."""
+    return last - first <= NARROWEST * abs(first)
 
 
 def within_reach(values: ArrayLike) -> Array:
@@ -158,8 +167,10 @@ class WideAxis:
 
     def edges(self, count: int) -> Array:
         """Those of bins that look equally wide."""
+        if is_constant(self.first, self.last):
+            return self.first + np.array([-1, 1]) * (abs(self.first) or 1.0) / count
         if (width := self.linear_width) is None:
-            return np.histogram_bin_edges([self.first, self.last], count)
+            return np.linspace(self.first, self.last, count + 1)
         places = np.linspace(
             math.asinh(self.first / width), math.asinh(self.last / width), count + 1
         )
