@@ -168,7 +168,8 @@ def _as_estimate(operand: Any) -> Estimate | None:
 
 def _is_foreign_array(operand: Any) -> bool:
     """Whether it is an array of another library's kind, which has no room for an error."""
-    return hasattr(type(operand), "__array_ufunc__") and _as_estimate(operand) is None
+    takes_ufuncs = getattr(type(operand), "__array_ufunc__", None) is not None
+    return takes_ufuncs and _as_estimate(operand) is None
 
 
 def _calculated(ufunc: np.ufunc, left: Any, right: Any) -> Any:

@@ -73,7 +73,7 @@ def test_format(spec, text):
 
 def test_it_still_passes_for_its_value():
     assert float(TWO) == 2
-    assert pytest.approx(2) == TWO
+    assert TWO == pytest.approx(2) == TWO
     assert np.allclose(PAIR, [1, 2])
     assert np.exp(PAIR).tolist() == np.exp([1, 2]).tolist()
     assert np.sum(PAIR) == 3

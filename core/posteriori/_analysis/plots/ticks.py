@@ -168,7 +168,8 @@ class WideAxis:
     def edges(self, count: int) -> Array:
         """Those of bins that look equally wide."""
         if is_constant(self.first, self.last):
-            return self.first + np.array([-1, 1]) * (abs(self.first) or 1.0) / count
+            half = (abs(self.first) or 1.0) / count
+            return np.array([self.first - half, self.first + half])
         if (width := self.linear_width) is None:
             return np.linspace(self.first, self.last, count + 1)
         places = np.linspace(
@@ -199,6 +200,7 @@ class WideAxis:
         places = sorted(place for place in texts if self.first <= place <= self.last or not place)
         if max(-self.first, self.last) >= FARTHEST:  # What was cut off must run off the panel.
             axes.margins(**{name: 0})
+        axes.update_datalim([(0, 0)], updatex=name == "x", updatey=name == "y")
         axis = getattr(axes, f"{name}axis")
         axis.set_ticks(places, [texts[place] for place in places])
         axis.minorticks_off()
