@@ -26,8 +26,7 @@ REFIT = "Run infer with the new priors."
 
 def log_terms(priors: Priors, names: list[str], layout: Layout, samples: SampleTable) -> Array:
     """Each named parameter's term of the log prior at a sample's points."""
-    values = layout.split(samples.weighted.table.T)
-    return np.array([priors.log_term(name, values) for name in names])
+    return priors.log_terms(names, layout.split(samples.weighted.table.T))
 
 
 def with_records(solution: Solution) -> Solution:

@@ -103,6 +103,6 @@ def solution_of(
         names=Names.of(target.space),
         interpolation=interpolation,
         priors=priors,
-        proper=getattr(priors or target, "proper", True),
+        proper=getattr(target, "proper", True) and (priors is None or priors.proper),
         normalised=getattr(target, "normalised", priors is not None),
     )

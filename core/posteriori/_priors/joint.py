@@ -2,7 +2,7 @@
 
 import contextlib
 import graphlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -19,6 +19,7 @@ from posteriori._priors.multivariate import Flat, Stacked
 from posteriori._priors.univariate import Entrywise, Prior
 from posteriori._space.fixed import is_fixed
 from posteriori._space.space import Space
+from posteriori._space.supports import Integer
 
 
 class Priors:
@@ -66,8 +67,13 @@ class Priors:
             if dependent := as_given(prior):
                 with self._blaming(name):
                     parents[name] = dependent.parents(self.declared)
+        return self._sorted(parents)
+
+    def _sorted(self, parents: dict[str, list[str]]) -> dict[str, list[str]]:
+        """The same, with parents first. A cycle is refused."""
+        nodes = {name: parents.get(name, []) for name in self.declared}
         try:
-            return {k: parents[k] for k in graphlib.TopologicalSorter(parents).static_order()}
+            return {k: nodes[k] for k in graphlib.TopologicalSorter(nodes).static_order()}
         except graphlib.CycleError as error:
             cycle = " -> ".join(error.args[1])
             raise TargetError(
@@ -101,7 +107,11 @@ class Priors:
 
     def log_term(self, name: str, values: Values) -> Array:
         """One parameter's term of `log_density`."""
-        return _total({name: self.parts[name]}, values, len(values[name]))
+        return np.asarray(self.log_terms([name], values)[0])
+
+    def log_terms(self, names: Sequence[str], values: Values) -> Array:
+        """Several parameters' terms, one row for each."""
+        return np.array([_total({k: self.parts[k]}, values, len(values[k])) for k in names])
 
     def draw_term(
         self, name: str, values: Values, n: int, rng: np.random.Generator
@@ -161,6 +171,11 @@ class Priors:
             support = new.space.supports[name]
             if (support.shape, support.dim) != (old.shape, old.dim):
                 raise TargetError(f"The new prior of {name} is on {support}, but it lies on {old}.")
+            if isinstance(support, Integer) != isinstance(old, Integer):
+                raise TargetError(
+                    f"The new prior of {name} is on {support}, but it lies on {old}. A change "
+                    "between discrete and continuous needs a new fit."
+                )
         return new
 
 

@@ -1,119 +1,57 @@
 """A log density written in JAX."""
 
-import contextlib
-import math
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._base.errors import TargetError, import_extra
-from posteriori._base.types import Function
+from posteriori._base.types import Function, Values
 from posteriori._model.model import Model, Start
 from posteriori._model.user_density import UserDensity, UserFunction
 from posteriori._space.space import Space
-from posteriori._space.supports import Support
-
-LARGEST_BATCH = 256
-# The most numbers in any one intermediate array of a batch, which keeps the work in cache.
-CACHE_ENTRIES = 2**18
-
-
-_ONE_TRACE_AT_A_TIME = threading.RLock()
-
-
-@contextlib.contextmanager
-def _arrays_seen_afresh() -> Iterator[None]:
-    """Have JAX take each NumPy array through a view of our own, for as long as a trace lasts.
-
-    While any trace holds an array, JAX remembers its dtype there by the array's identity, whatever
-    `enable_x64` says. So the user's float32 traces would round our data, and ours would break
-    theirs. The arrays may be anywhere that a function can reach, and JAX has no public hook.
-    """
-    from jax._src import dtypes
-
-    views: dict[int, tuple[Any, Any]] = {}
-
-    def through_a_view(value: Any) -> Any:
-        if type(value) is np.ndarray:
-            value = views.setdefault(id(value), (value, value.view()))[1]
-        return canonical(value)
-
-    with _ONE_TRACE_AT_A_TIME:
-        canonical, dtypes.canonicalize_value = dtypes.canonicalize_value, through_a_view
-        try:
-            yield
-        finally:
-            dtypes.canonicalize_value = canonical
+from posteriori._space.supports import Integer, Support
+from posteriori.adapters._adapted import (
+    AdaptedModel,
+    Observed,
+    Structure,
+    annotations_of,
+    pointwise_of,
+)
+from posteriori.adapters._jax_tracing import Batched, BatchedPart, Part, Traced
 
 
-def isolated(function: Function) -> Function:
-    """The function, to be traced apart from the user's own traces of the same arrays."""
-
-    def traced(argument: Any) -> Any:
-        with _arrays_seen_afresh():
-            return function(argument)
-
-    return traced
+def example_of(space: Space) -> Values:
+    """One point by name, in the dtypes that a model is to get."""
+    return {
+        name: value.astype(np.int64 if isinstance(space.supports[name], Integer) else float)
+        for name, value in space.constrain(np.zeros(space.dim)).items()
+    }
 
 
-class Batched:
-    """A JAX function of one point, over NumPy batches in float64.
+class JaxModel(AdaptedModel):
+    """A target from the output `"density"` of a function of natural values by name."""
 
-    JAX compiles afresh for each shape, which takes as long as a thousand calls. So every batch
-    is cut and padded to one `size`.
-    """
-
-    def __init__(self, function: Function, size: int = LARGEST_BATCH) -> None:
+    def __init__(
+        self, traced: Traced, space: Space, structure: Structure, start: Start = None
+    ) -> None:
         import jax
 
-        self._compiled, self.size = jax.jit(jax.vmap(isolated(function))), size
-
-    def __call__(self, batch: Any) -> Any:
-        import jax
-
-        arrays, structure = jax.tree.flatten(batch)
-        count = len(arrays[0])
-        rows = np.minimum(np.arange(max(1, -(-count // self.size)) * self.size), count - 1)
-        # The setting belongs to the thread, and the user's own must stay as it is.
-        with jax.enable_x64(True):
-            arrays = arrays if count else [np.ones((1, *array.shape[1:])) for array in arrays]
-            pieces = [
-                self._compiled(jax.tree.unflatten(structure, [array[part] for array in arrays]))
-                for part in rows.reshape(-1, self.size)
-            ]
-            return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
-
-
-class JaxModel(Model):
-    """A target from a JAX function of a dict of natural values, at one point."""
-
-    automatic_gradient = True
-
-    def __init__(self, log_density: Function, space: Space, start: Start = None) -> None:
-        import jax
-
-        # Compiling it here lets the size, the density and the gradient share one trace.
-        single, origin = jax.jit(isolated(log_density)), space.constrain(np.zeros(space.dim))
-        functions = [single, jax.jit(jax.grad(single))]
-        with jax.enable_x64(True):
-            traced = single.trace(origin).jaxpr
+        part = Part(traced, lambda outputs: outputs["density"])
+        # Compiling it here lets the density and the gradient share one trace.
+        functions = [single := jax.jit(part)]
+        if not any(isinstance(support, Integer) for support in space.supports.values()):
+            functions.append(jax.jit(jax.grad(single)))
             try:
-                functions[1].trace(origin)
+                with jax.enable_x64(True):
+                    functions[1].trace(traced.example)
             except ValueError, TypeError, NotImplementedError:
                 functions.pop()  # A while loop or a callback has no gradient in reverse mode.
-        made = [variable for equation in traced.eqns for variable in equation.outvars]
-        shapes = [np.shape(c) for c in traced.consts] + [getattr(v.aval, "shape", ()) for v in made]
-        widest = max(map(math.prod, shapes), default=1)
-        size = int(np.clip(CACHE_ENTRIES // max(widest, 1), 1, LARGEST_BATCH))
-        self._batched = [Batched(function, size) for function in functions]
+        self._batched = [Batched(function, part.batch_size) for function in functions]
         density, *gradients = (_as_declared(batched, space) for batched in self._batched)
-        gradient = gradients[0] if gradients else None
-        super().__init__(
-            UserDensity(density, space, True, "log density"), None, start, gradient, None
-        )
+        kernel = UserDensity(density, space, True, "log density")
+        super().__init__(kernel, gradients[0] if gradients else None, lambda: structure, start)
 
     @property
     def batch_size(self) -> int:
@@ -140,6 +78,7 @@ def from_jax(
     log_density: Function,
     params: Mapping[str, Support | ArrayLike] | Support,
     *,
+    pointwise: bool = False,
     start: Start = None,
     batch_size: int | None = None,
 ) -> Model:
@@ -152,23 +91,55 @@ def from_jax(
     ----------
     log_density, params, start
         As in `from_log_density`.
+    pointwise
+        Whether the function returns a pair: the log prior, and an array with the log likelihood
+        of each observation. The Posterior then has `loo`.
     batch_size
         How many points are evaluated together. By default it follows from the largest array
         that the function makes.
     """
-    jnp = import_extra("jax.numpy", "jax")
+    import_extra("jax", "jax")
     function = UserFunction(log_density, Space(params), False, "log density")
 
-    def of_values(values: Mapping[str, Any]) -> Any:
+    def outputs(values: Mapping[str, Any]) -> dict[str, Any]:
         found = function.call(values)
-        if found is None or jnp.size(found) != 1 or jnp.iscomplexobj(found):
-            raise TargetError(
-                f"The log density must return one real number, but returned {found!r:.80}. "
-                "Write it for one point, and sum over the observations."
-            )
-        return jnp.asarray(found, float).reshape(())
+        if pointwise:
+            log_prior, terms = _prior_and_terms(found)
+            return {"density": log_prior + terms.sum(), "terms": {"y": terms}}
+        advice = "Write it for one point, and sum over the observations."
+        return {"density": _one_number(found, "The log density must return", advice)}
 
-    target = JaxModel(of_values, function.space, start)
+    space, structure = function.space, Structure()
+    traced = Traced(outputs, example_of(space))
+    if pointwise:
+        observed = [Observed("y", traced.outputs["terms"]["y"].shape, None, None)]
+        terms = BatchedPart(traced, lambda outputs: outputs["terms"])
+        structure = Structure(
+            pointwise=pointwise_of(observed, terms, space.layout),
+            annotations=annotations_of(observed, {}, {}),
+        )
+    target = JaxModel(traced, space, structure, start)
     if batch_size is not None:
         target.batch_size = batch_size
     return target
+
+
+def _one_number(found: Any, subject: str, advice: str) -> Any:
+    import jax.numpy as jnp
+
+    if isinstance(found, tuple | None) or jnp.size(found) != 1 or jnp.iscomplexobj(found):
+        raise TargetError(f"{subject} one real number, but gave {found!r:.80}. {advice}")
+    return jnp.asarray(found, float).reshape(())
+
+
+def _prior_and_terms(found: Any) -> tuple[Any, Any]:
+    import jax.numpy as jnp
+
+    terms = found[1] if isinstance(found, tuple) and len(found) == 2 else None
+    if terms is None or not jnp.ndim(terms) or not jnp.size(terms) or jnp.iscomplexobj(terms):
+        raise TargetError(
+            "With pointwise=True the function must return a pair: the log prior, or 0, and a real "
+            f"array with the log likelihood of each observation. It gave {found!r:.80}."
+        )
+    log_prior = _one_number(found[0], "The log prior must be", "Sum over its terms.")
+    return log_prior, jnp.asarray(terms, float)

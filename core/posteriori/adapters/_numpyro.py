@@ -1,144 +1,240 @@
 """A NumPyro model."""
 
 import functools
+import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 from posteriori._base.errors import TargetError, import_extra
-from posteriori._base.types import Array, Function
+from posteriori._base.types import Array, Function, Values
 from posteriori._model.model import Model
-from posteriori._priors.multivariate import repeated
-from posteriori._space.matrices import correlation, covariance
-from posteriori._space.space import Space
-from posteriori._space.supports import Support, circular, ordered, simplex
-from posteriori.adapters._jax import Batched, JaxModel
-from posteriori.adapters._numpyro_priors import atom_in, is_normalised, keeps_its_constants
-from posteriori.adapters._shared import Transformed, open_ended, refuse_atom, refuse_discrete
+from posteriori._space.space import Layout, Space
+from posteriori.adapters._adapted import (
+    OfParameters,
+    Structure,
+    annotations_of,
+    factor_obstacle,
+    pointwise_of,
+)
+from posteriori.adapters._jax import JaxModel, example_of
+from posteriori.adapters._jax_tracing import BatchedPart, Part, Traced
+from posteriori.adapters._numpyro_priors import keeps_its_constants
+from posteriori.adapters._numpyro_sites import (
+    Missing,
+    Survey,
+    is_factor,
+    is_observed,
+    unmasked,
+)
 
-# Free values for all latent variables at once. A bound that differs between them moves.
-TRIALS = np.array([0.3, -1.5, 2.0, np.nan])
+# Deterministic sites up to this size share one compilation, which costs more than computing all.
+SMALL_SITE = 256
+# Two traces of one model agree to this share, in double precision.
+SAME_DENSITY = 1e-6
 
 
 def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
     """A target from a NumPyro model and the arguments to call it with.
 
-    The parameters are its latent sample sites, under their names and constraints. The density
-    keeps its constants, so the evidence is the model's; with a prior that is not known to be
-    normalised there is none. Set the target's `batch_size` to bound its memory.
+    The parameters are its latent sample sites, discrete ones too, under their names and
+    constraints. It keeps the deterministic sites, the plates as dims, the observed data with their
+    pointwise likelihood, and the priors. The density keeps its constants, so the evidence is the
+    model's; with a prior that is not known to be normalised there is none. Set the target's
+    `batch_size` to bound its memory.
     """
-    numpyro = import_extra("numpyro", "numpyro")
-    import jax
-    from numpyro.infer.util import log_density
-
+    import_extra("numpyro", "numpyro")
     if not callable(model):
         raise TargetError(f"Expected a NumPyro model, which is a function, but got {model!r}.")
-    bound, sites = functools.partial(model, *args, **kwargs), {}
-
-    def bounds(free: Any) -> dict[str, tuple[Any, Any]]:
-        place = functools.partial(_placed, free)
-        sites.update(
-            numpyro.handlers.trace(numpyro.handlers.substitute(bound, None, place)).get_trace()
-        )
-        return {name: _ends(site) for name, site in sites.items() if _is_latent(site)}
-
-    # Compiling one small function is far quicker than running the model an operation at a time.
-    ends = Batched(bounds, len(TRIALS))(TRIALS)
-    latent = {name: site for name, site in sites.items() if _is_latent(site)}
-    with jax.enable_x64(True):
-        space = Space({name: _support(site, *ends[name]) for name, site in latent.items()})
-    moving = [name for name in latent if any((end != end[0]).any() for end in ends[name])]
-
-    def joint(values: Mapping[str, Any]) -> Any:
-        total, trace = log_density(bound, (), {}, dict(values))
-        for name in moving:
-            total = jax.numpy.where(trace[name]["fn"].support(values[name]).all(), total, -np.inf)
-        # Inside the supports +inf is overflow in NumPyro's formulas, and no slip of the user's.
-        return jax.numpy.where(total == np.inf, np.nan, total)
-
-    target = JaxModel(joint, space)
-    target.proper = all(is_normalised(s["fn"]) and s["scale"] is None for s in latent.values())
-    terms = [site["fn"] for site in sites.values() if site["type"] == "sample"]
-    target.normalised = target.proper and all(map(keeps_its_constants, terms))
+    bound = functools.partial(model, *args, **kwargs)
+    survey = Survey(bound)
+    space, sites = Space(survey.supports), survey.sites
+    program = Program(
+        bound,
+        survey.missing,
+        parameters=[*space.supports],
+        checked=[name for name in space.supports if survey.may_leave_support(name)],
+    )
+    traced = Traced(program.outputs, example_of(space))
+    terms, derived = traced.outputs["observed"], traced.outputs["deterministic"]
+    observed = [survey.observed(name, terms[name].shape) for name in sites if name in terms]
+    named = [name for name in sites if name in space.supports or name in derived]
+    places = {f"{name}_index": np.flatnonzero(m.mask) for name, m in survey.missing.items()}
+    latent = LatentSites(
+        program,
+        traced,
+        space,
+        improper={name for name in space.supports if not survey.is_proper(name)},
+        factors=[name for name, site in sites.items() if is_factor(site)],
+    )
+    structure = Structure(
+        latent=latent,
+        pointwise=pointwise_of(
+            observed, BatchedPart(traced, operator.itemgetter("observed")), space.layout
+        ),
+        deterministics=_deterministics(traced, [k for k in named if k in derived], space.layout),
+        annotations=annotations_of(observed, {name: survey.dims(name) for name in named}, places),
+    )
+    target = JaxModel(traced, space, structure)
+    target.proper = not latent.improper
+    distributions = [site["fn"] for site in sites.values() if site["type"] == "sample"]
+    target.normalised = target.proper and all(map(keeps_its_constants, distributions))
     return target
 
 
-def _is_latent(site: Mapping[str, Any]) -> bool:
-    return bool(site["type"] == "sample" and not site["is_observed"])
+@attrs.frozen(eq=False)
+class Program:
+    """A model as JAX functions of one point.
+
+    Parameters
+    ----------
+    checked
+        The parameters whose supports hold values that their distributions do not.
+    """
+
+    model: Function
+    missing: Mapping[str, Missing]
+    parameters: list[str]
+    checked: list[str]
+
+    def _at_sites(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        imputed = {
+            name: missing.scattered(values[name]) if name in values else missing.filler
+            for name, missing in self.missing.items()
+        }
+        return {**values, **imputed}
+
+    def _of_site(self, name: str, value: Any) -> Any:
+        return value[self.missing[name].mask] if name in self.missing else value
+
+    def outputs(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The density, its terms and the deterministic sites."""
+        import jax.numpy as jnp
+        from numpyro.infer.util import compute_log_probs
+
+        terms, sites = compute_log_probs(self.model, (), {}, self._at_sites(values), False)
+        sums = {name: jnp.sum(term) for name, term in terms.items()}
+        for name in self.checked:
+            inside = self._of_site(name, sites[name]["fn"].support(sites[name]["value"]))
+            sums[name] = jnp.where(inside.all(), sums[name], -np.inf)
+        total = sum(sums.values(), start=0.0)
+        # An impossible value may make the other terms anything, as by indexing past an array's end.
+        for name in self.checked:
+            total = jnp.where(sums[name] == -np.inf, -np.inf, total)
+        return {
+            # Inside the supports +inf is overflow in NumPyro's formulas, and no slip of the user's.
+            "density": jnp.where(total == np.inf, np.nan, total),
+            "latent": {name: sums[name] for name in self.parameters},
+            "observed": {name: terms[name] for name, site in sites.items() if is_observed(site)},
+            "deterministic": {
+                name: site["value"]
+                for name, site in sites.items()
+                if site["type"] == "deterministic" and _is_real_array(site["value"])
+            },
+        }
+
+    def ancestral_draw(self, seed: Any) -> tuple[dict[str, Any], Any]:
+        """A draw from the prior, and its terms in this trace of the model."""
+        import jax
+        from numpyro import handlers
+
+        sites = handlers.trace(handlers.seed(self.model, jax.random.key(seed))).get_trace()
+        drawn = {name: self._of_site(name, sites[name]["value"]) for name in self.parameters}
+        return drawn, self.outputs(drawn)["latent"]
+
+    def conditional_draws(
+        self, names: list[str], seeded: tuple[Any, Mapping[str, Any]]
+    ) -> tuple[dict[str, Any], Any]:
+        """A draw of each name given the others' values, and those values' terms in this trace."""
+        import jax
+        from numpyro import handlers
+
+        seed, values = seeded
+        sites = handlers.trace(handlers.substitute(self.model, self._at_sites(values))).get_trace()
+        drawn = {}
+        keys = jax.random.split(jax.random.key(seed), len(names))
+        for name, key in zip(names, keys, strict=True):
+            distribution, shape = unmasked(sites[name]["fn"])[0], np.shape(sites[name]["value"])
+            expanded = distribution.expand(shape[: len(shape) - distribution.event_dim])
+            drawn[name] = self._of_site(name, expanded.sample(key))
+        return drawn, self.outputs(values)["latent"]
 
 
-def _placed(free: Any, site: Mapping[str, Any]) -> Any:
-    """A value for a latent site, all of whose free coordinates are `free`."""
-    import jax.numpy as jnp
-    from numpyro.distributions import biject_to
+def _is_real_array(value: Any) -> bool:
+    dtype = np.dtype(type(value)) if isinstance(value, int | float) else getattr(value, "dtype", 0)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
-    if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-        raise TargetError(
-            f"The plate {site['name']} subsamples, so the density is random. Drop subsample_size."
+
+class LatentSites:
+    """The latent sites as `LatentTerms`."""
+
+    def __init__(
+        self, program: Program, traced: Traced, space: Space, improper: set[str], factors: list[str]
+    ) -> None:
+        self.space, self.improper, self.undrawable = space, improper, improper
+        self.obstacle = factor_obstacle(factors, "factor")
+        self._program, self._traced = program, traced
+        self._log_terms = BatchedPart(traced, operator.itemgetter("latent"))
+
+    def log_terms(self, values: Values) -> Values:
+        return dict(self._log_terms({name: values[name] for name in self.space.supports}))
+
+    def parents(self, name: str) -> list[str]:
+        reads = Part(self._traced, lambda outputs: outputs["latent"][name]).reads
+        order = [*self.space.supports]
+        return [other for other in order[: order.index(name)] if reads[other]]
+
+    @functools.cached_property
+    def _ancestral(self) -> BatchedPart:
+        return BatchedPart(Traced(self._program.ancestral_draw, np.array(0)), lambda both: both)
+
+    @functools.cached_property
+    def _conditional(self) -> BatchedPart:
+        names = [name for name in self.space.supports if name not in self.undrawable]
+        draws = functools.partial(self._program.conditional_draws, names)
+        return BatchedPart(Traced(draws, (np.array(0), self._traced.example)), lambda both: both)
+
+    def draw_term(self, name: str, values: Values, rng: np.random.Generator) -> Array:
+        given = {other: values[other] for other in self.space.supports}
+        drawn, terms = self._conditional((_seeds(len(given[name]), rng), given))
+        if not self._is_unchanged(given, terms):
+            raise NotImplementedError("The model that was fitted can no longer be run.")
+        return np.asarray(drawn[name], dtype=float)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Values:
+        drawn, terms = self._ancestral(_seeds(n, rng))
+        if not self._is_unchanged(drawn, terms):
+            raise TargetError(
+                "The model's priors have changed since from_numpyro read it. Does it read a "
+                "loop's variable? Pass that as an argument, or call from_numpyro again."
+            )
+        return {name: np.asarray(value, dtype=float) for name, value in drawn.items()}
+
+    def _is_unchanged(self, values: Values, terms: Values) -> bool:
+        """Drawing runs the user's function afresh, and it may read variables that have moved on."""
+        first = self.log_terms(values)
+        return all(
+            np.allclose(terms[name], first[name], SAME_DENSITY, SAME_DENSITY, equal_nan=True)
+            for name in first
         )
-    if not _is_latent(site):
-        return None
-    if site["fn"].support.is_discrete:
-        refuse_discrete(
-            site["name"],
-            "use MixtureSameFamily, or add the logsumexp over its values with numpyro.factor. "
-            "If it is observed, pass its data to from_numpyro",
-        )
-    if kind := atom_in(site["fn"]):
-        refuse_atom(site["name"], kind)
-    try:
-        transform = biject_to(site["fn"].support)
-    except NotImplementedError as error:
-        raise TargetError(f"NumPyro has no transform for the support of {site['name']}.") from error
-    shape = transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
-    return transform(jnp.full(shape, free))
 
 
-def _constraint(site: Mapping[str, Any]) -> Any:
-    constraint = site["fn"].support
-    while hasattr(constraint, "base_constraint"):
-        constraint = constraint.base_constraint
-    return constraint
+def _seeds(n: int, rng: np.random.Generator) -> Array:
+    return rng.integers(2**63, size=n)
 
 
-def _ends(site: Mapping[str, Any]) -> tuple[Any, Any]:
-    constraint = _constraint(site)
-    return getattr(constraint, "lower_bound", -np.inf), getattr(constraint, "upper_bound", np.inf)
+def _deterministics(traced: Traced, names: list[str], layout: Layout) -> dict[str, OfParameters]:
+    shapes = {name: traced.outputs["deterministic"][name].shape for name in names}
+    small = [name for name in names if math.prod(shapes[name]) <= SMALL_SITE]
 
+    def group(members: list[str]) -> BatchedPart:
+        return BatchedPart(traced, lambda outputs: {k: outputs["deterministic"][k] for k in members})
 
-def _support(site: Mapping[str, Any], lower: Array, upper: Array) -> Support:
-    from numpyro.distributions import biject_to, constraints
+    def member(name: str, part: BatchedPart) -> OfParameters:
+        return OfParameters(lambda values: part(values)[name], layout, shapes[name])
 
-    constraint, shape = _constraint(site), tuple(np.shape(site["value"]))
-    if constraint is constraints.circular:
-        return circular(-np.pi, np.pi, shape)
-    if constraint is constraints.real or {"lower_bound", "upper_bound"} & set(vars(constraint)):
-        # In a scan, a bound has a leading axis for the steps.
-        steps = len(shape) - len(site["fn"].shape(site["kwargs"]["sample_shape"]))
-        ends = [np.where((end == end[0]).all(0), end[0], np.nan) for end in (lower, upper)]
-        if steps:
-            ends = [
-                e.reshape(len(e), *[1] * (len(shape) - e.ndim), *e.shape[1:]) if e.ndim else e
-                for e in ends
-            ]
-        return open_ended(ends[0], ends[1], shape)
-    ours: list[tuple[Any, Function]] = [
-        (constraints.simplex, simplex),
-        (constraints.ordered_vector, ordered),
-        (constraints.positive_ordered_vector, functools.partial(ordered, lower=0.0)),
-        (constraints.corr_matrix, correlation),
-        (constraints.positive_definite, covariance),
-    ]
-    for theirs, make in ours:
-        if constraint is theirs:
-            return repeated(make(shape[-1]), shape[: -constraint.event_dim])
-    transform = biject_to(constraint)
-    return Transformed(
-        type(constraint).__name__.strip("_"),
-        shape,
-        tuple(transform.inverse_shape(shape)),
-        Batched(lambda free: transform(free)),
-        Batched(lambda value: transform.inv(value)),
-        Batched(lambda free: transform.log_abs_det_jacobian(free, transform(free)).sum()),
-    )
+    together = group(small)
+    return {name: member(name, together if name in small else group([name])) for name in names}

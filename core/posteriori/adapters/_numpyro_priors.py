@@ -22,6 +22,15 @@ NORMALISED = frozenset({
     "TwoSidedTruncatedGamma", "Uniform", "VonMises", "Weibull", "Wishart", "WishartCholesky",
     "ZeroSumNormal", "DoublyTruncatedPowerLaw", "LowerTruncatedPowerLaw",
 })  # fmt: skip
+# Likewise, only what a test has summed.
+NORMALISED_DISCRETE = frozenset({
+    "BernoulliLogits", "BernoulliProbs", "BetaBinomial", "BetaNegativeBinomial", "BinomialLogits",
+    "BinomialProbs", "CategoricalLogits", "CategoricalProbs", "DirichletMultinomial",
+    "DiscreteUniform", "GammaPoisson", "GeometricLogits", "GeometricProbs", "HurdleLogits",
+    "HurdlePoisson", "HurdleProbs", "MultinomialLogits", "MultinomialProbs", "NegativeBinomial2",
+    "NegativeBinomialLogits", "NegativeBinomialProbs", "OrderedLogistic", "Poisson",
+    "ZeroInflatedLogits", "ZeroInflatedPoisson", "ZeroInflatedProbs",
+})  # fmt: skip
 
 
 def _parts(distribution: Any) -> Iterator[Any]:
@@ -49,9 +58,9 @@ def atom_in(distribution: Any) -> str | None:
 
 
 def is_normalised(distribution: Any) -> bool:
-    """Whether a prior is known to integrate to one."""
+    """Whether a prior is known to integrate or sum to one."""
     for part in _parts(distribution):
-        if not (_is_numpyros(part) and type(part).__name__ in NORMALISED):
+        if not (_is_numpyros(part) and type(part).__name__ in NORMALISED | NORMALISED_DISCRETE):
             return False
         steps = [*getattr(part, "transforms", ())]
         for step in steps:

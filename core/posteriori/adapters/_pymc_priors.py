@@ -25,6 +25,12 @@ NORMALISED = frozenset({
     "TruncatedRV", "UniformRV", "VonMisesRV", "WaldRV", "WeibullBetaRV", "WishartRV",
     "ZeroSumNormalRV", "_LKJCholeskyCovRV",
 })  # fmt: skip
+# Likewise, only what a test has summed. The last three have no density unless they are discrete.
+NORMALISED_DISCRETE = frozenset({
+    "BernoulliRV", "BetaBinomialRV", "BinomialRV", "CategoricalRV", "DirichletMultinomialRV",
+    "DiscreteUniformRV", "DiscreteWeibullRV", "GeometricRV", "HyperGeometricRV", "MultinomialRV",
+    "NegBinomialRV", "PoissonRV", "DiracDeltaRV", "MeasurableClip", "_HurdleRV",
+})  # fmt: skip
 # The rest only move entries about, or are one-to-one maps whose Jacobian PyMC keeps.
 NORMALISING = frozenset({
     "MeasurableCumsum", "MeasurableDimShuffle", "MeasurableJoin", "MeasurableMakeVector",
@@ -63,7 +69,7 @@ class Law:
     @property
     def atom(self) -> str | None:
         """The name of a part that puts mass on single points, if there is one."""
-        discrete = [step.owner.op for step in self.steps if not step.dtype.startswith("float")]
+        discrete = [step.owner.op for step in self.steps if is_discrete(step)]
         for op in (*(op for op in self._ops() if type(op).__name__ in WITH_ATOMS), *discrete):
             return type(op).__name__.strip("_").removeprefix("Measurable").removesuffix("RV")
         return None
@@ -79,11 +85,16 @@ class Law:
 
     @property
     def is_normalised(self) -> bool:
-        """Whether it is known to integrate to one."""
+        """Whether it is known to integrate or sum to one."""
         names = {type(op).__name__ for op in self._ops()}
         # PyMC evaluates the distribution of the sds at positive values, and ignores its other mass.
         sds = [s.owner.inputs[-1] for s in self.steps if "LKJCholesky" in type(s.owner.op).__name__]
-        return self.is_pymcs_own and names <= NORMALISED | NORMALISING and all(map(_positive, sds))
+        known = NORMALISED | NORMALISED_DISCRETE | NORMALISING
+        return self.is_pymcs_own and names <= known and all(map(_positive, sds))
+
+
+def is_discrete(variable: Any) -> bool:
+    return not variable.dtype.startswith("float")
 
 
 def laws(model: Any) -> dict[Any, Law]:

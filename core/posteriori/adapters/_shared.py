@@ -8,7 +8,7 @@ import numpy as np
 
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Function
-from posteriori._space.supports import Interval
+from posteriori._space.supports import Integer, Interval
 
 
 @attrs.frozen(eq=False)
@@ -48,8 +48,10 @@ class Transformed:
         return np.where(np.isnan(found), -np.inf, found)
 
 
-def open_ended(lower: Array, upper: Array, shape: tuple[int, ...]) -> Interval:
-    """An interval with no bound where an end is NaN, which marks one that moves.
+def open_ended(
+    lower: Array, upper: Array, shape: tuple[int, ...], *, discrete: bool = False
+) -> Interval | Integer:
+    """A range with no bound where an end is NaN, which marks one that moves.
 
     The model's density is zero past the true bound.
     """
@@ -57,21 +59,15 @@ def open_ended(lower: Array, upper: Array, shape: tuple[int, ...]) -> Interval:
         np.where(np.isnan(lower), -np.inf, lower),
         np.where(np.isnan(upper), np.inf, upper),
     )
+    if discrete:
+        return Integer(np.ceil(lower), np.floor(upper), shape)
     return Interval(lower, upper, shape)
-
-
-def refuse_discrete(name: str, advice: str) -> NoReturn:
-    """Say that a latent variable must be summed out, and how."""
-    raise TargetError(
-        f"The latent variable {name} is discrete, and parameters must be continuous. "
-        f"Sum it out: {advice}."
-    )
 
 
 def refuse_atom(name: str, kind: str) -> NoReturn:
     """Say that a latent variable has a point mass, which no density over the line can hold."""
     raise TargetError(
-        f"The latent variable {name} has a point mass (from {kind}), and parameters must be "
-        "continuous. If it stands for missing rows, leave those rows out. Otherwise make the "
-        "continuous part the parameter, and sum the likelihood over it and the point."
+        f"The latent variable {name} has a point mass (from {kind}), and a parameter must be "
+        "continuous or whole. If it stands for missing rows, leave those rows out. Otherwise "
+        "make the continuous part the parameter, and sum the likelihood over it and the point."
     )
