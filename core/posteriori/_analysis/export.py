@@ -1,14 +1,16 @@
 """A Posterior in ArviZ's container."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from posteriori._analysis.arviz_names import SAMPLE_AXES, ArvizNames
+from posteriori._analysis.recomputed import Recomputed
 from posteriori._analysis.summary import DROPPED_CONSTANTS, verdict
-from posteriori._base.errors import TargetError, import_extra
-from posteriori._base.types import Array
+from posteriori._base.errors import import_extra
+from posteriori._base.types import Array, Values
 from posteriori._estimation.chains import Chained
+from posteriori._estimation.designs import Enumerated
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import WeightedSample
 
@@ -17,39 +19,49 @@ FEW_POINTS = 500
 FEWEST_STEPS = 4
 
 
-def to_arviz(solution: Solution, n: int, rng: np.random.Generator) -> Any:
+def to_arviz(
+    solution: Solution,
+    n: int,
+    rng: np.random.Generator,
+    log_likelihood: bool | None,
+    deterministics: bool | None,
+) -> Any:
     """A DataTree of about `n` draws."""
-    arviz, layout = import_extra("arviz", "arviz"), solution.names.layout
-    if taken := {"chain", "draw"} & layout.shapes.keys():
-        raise TargetError(f"ArviZ keeps the name {taken.pop()!r} for an axis. Choose another.")
+    arviz, annotations = import_extra("arviz", "arviz"), solution.annotations
     samples = (
         solution.interpolation.for_draws(n, rng) if solution.interpolation else solution.samples
     )
-    draws = layout.split(samples.table.T[as_chains(samples.weighted, n, rng)])
-    used, variables, dims = set(layout.shapes), {}, {}
-    for name, shape in layout.shapes.items():
-        # A slash would part the groups of a DataTree.
-        variables[name] = _unused(name.replace("/", "_"), used) if "/" in name else name
-        axes = range(len(shape))
-        dims[variables[name]] = [_unused(f"{variables[name]}_dim_{i}", used) for i in axes]
-    renamed = {variables[name]: values for name, values in draws.items()}
-    with warnings.catch_warnings():
-        # Many short chains look to ArviZ like swapped axes.
-        warnings.filterwarnings("ignore", "Found chain dimension to be longer")
-        data = arviz.from_dict({"posterior": renamed}, dims=dims)
-    for name, variable in variables.items():
-        if variable != name:
-            data.posterior[variable].attrs["long_name"] = name
+    indices = as_chains(samples.weighted, n, rng)
+    recomputed = Recomputed(solution, samples.table, indices)
+    draws = solution.names.layout.split(samples.table.T[indices])
+    groups = {
+        "posterior": draws | recomputed.deterministics(deterministics),
+        "log_likelihood": recomputed.log_likelihood(log_likelihood),
+        "observed_data": {name: np.array(data) for name, data in annotations.observed.items()},
+    }
+    names = ArvizNames((name for arrays in groups.values() for name in arrays), annotations)
+    data = arviz.from_dict({})
+    for group, arrays in groups.items():
+        if arrays:
+            data[group] = _dataset(arviz, arrays, names, is_drawn=group != "observed_data")
     data.posterior.attrs.update(_attributes(solution))
     return data
 
 
-def _unused(name: str, used: set[str]) -> str:
-    """The name, with underscores added until it is new. It joins those that are `used`."""
-    while name in used:
-        name += "_"
-    used.add(name)
-    return name
+def _dataset(arviz: Any, arrays: Values, names: ArvizNames, *, is_drawn: bool) -> Any:
+    sample_axes, renamed = SAMPLE_AXES if is_drawn else (), names.variables
+    dims = {renamed[k]: names.axes(k, v.shape[len(sample_axes) :]) for k, v in arrays.items()}
+    dataset = arviz.dict_to_dataset(
+        {renamed[name]: values for name, values in arrays.items()},
+        dims=dims,
+        coords=names.coords,
+        sample_dims=sample_axes,
+        check_conventions=False,  # Many short chains look to ArviZ like swapped axes.
+    )
+    for name in arrays:
+        if renamed[name] != name:
+            dataset[renamed[name]].attrs["long_name"] = name
+    return dataset
 
 
 def as_chains(weighted: WeightedSample, n: int, rng: np.random.Generator) -> Array:
@@ -67,6 +79,10 @@ def as_chains(weighted: WeightedSample, n: int, rng: np.random.Generator) -> Arr
         steps = np.array([np.searchsorted(own, marks * own[-1]) for own in totals])
         indices = steps * design.chains + np.arange(design.chains)[:, None]
         return np.asarray(indices[totals[:, -1] > 0])
+    if isinstance(
+        design, Enumerated
+    ):  # Exact draws repeat a state without depending on each other.
+        return np.asarray(rng.permutation(weighted.resample(n, rng))[None])
     distinct = _distinct_draws(weighted, n)
     picks = weighted.resample(distinct, rng)[np.arange(n) * distinct // n]
     # The stored order has patterns of its own, such as a Sobol sequence's alternation.

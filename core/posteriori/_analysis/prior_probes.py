@@ -12,7 +12,7 @@ from posteriori._estimation.sample_table import SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._priors.joint import Priors
 from posteriori._space.space import Layout
-from posteriori._space.supports import Circular, Interval, Support
+from posteriori._space.supports import Circular, Integer, Interval, Support
 
 PROBES = 1024
 # The share of a new prior that may lie where the old one had next to nothing.
@@ -77,8 +77,9 @@ class Probe:
     @functools.cached_property
     def record(self) -> PriorRecord:
         support, draws = self.support, self.draws
-        if isinstance(support, Interval):
-            domain, bounds = "interval", np.array([support.lower, support.upper])
+        if isinstance(support, Interval | Integer):
+            domain = "integer" if isinstance(support, Integer) else "interval"
+            bounds = np.array([support.lower, support.upper])
         else:
             domain = repr(support) if attrs.has(type(support)) else type(support).__name__
             bounds = np.repeat([[-np.inf], [np.inf]], np.prod(support.shape, dtype=int), axis=1)
@@ -91,15 +92,23 @@ class Probe:
 
     def _is_patchy(self, draws: Array) -> bool:
         """Whether there is a gap between two draws, or an end beyond them that is no bound."""
-        if not isinstance(support := self.support, Interval) or isinstance(support, Circular):
+        support = self.support
+        if not isinstance(support, Interval | Integer) or isinstance(support, Circular):
             return False
         partners = np.roll(draws, PROBES // 2, axis=0)
+        between, beyond = (draws + partners) / 2, draws + (draws - partners) / 8
+        inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)
+        if isinstance(support, Integer):
+            steps = np.resize([1, -1], (PROBES, 1))
+            between, beyond = (
+                np.floor(between),
+                np.clip(draws + steps, support.lower, support.upper),
+            )
+            inside = np.ones(PROBES, dtype=bool)
         lower_end = np.minimum(self._at_draws, np.roll(self._at_draws, PROBES // 2))
         # Two draws that both lie at poles have a valley between them that is no gap.
         lower_end = np.minimum(lower_end, np.median(self._at_draws))
-        gaps = self._log_density((draws + partners) / 2) < lower_end - GAP_DEPTH
-        beyond = draws + (draws - partners) / 8
-        inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)
+        gaps = self._log_density(between) < lower_end - GAP_DEPTH
         ends = inside & (self._log_density(beyond) == -np.inf) & (lower_end > -np.inf)
         return bool((gaps | ends).mean() > PATCHY_SHARE)
 
@@ -116,6 +125,8 @@ class Probe:
             For each entry, the ends of the new posterior's neighbourhood, `(2, size)`.
         """
         new, draws = self.record, self.draws
+        if isinstance(self.support, Integer):  # However sure a state is, the next one is near.
+            near = near + np.array([[-1], [1]])
         wider = (new.bounds[0] < old.bounds[0]) & (np.minimum(new.reach, near)[0] < old.bounds[0])
         wider |= (new.bounds[1] > old.bounds[1]) & (np.maximum(new.reach, near)[1] > old.bounds[1])
         if isinstance(self.support, Circular):  # Every turn of a circle is the same.

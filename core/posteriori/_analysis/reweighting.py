@@ -20,7 +20,7 @@ from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import WeightedSample
 from posteriori._priors.constructors import flat
 from posteriori._priors.joint import Priors
-from posteriori._space.supports import Interval, Support
+from posteriori._space.supports import Integer, Interval, Support
 
 # Reweighting loses accuracy, so by default it is held to this many times the run's tol.
 SLACK = 3
@@ -39,8 +39,9 @@ def reweighted(solution: Solution, given: Mapping[str, Any] | Any, tol: float | 
     """Multiply the weights by new prior over old, and judge the result afresh."""
     if solution.priors is None and solution.prior_records is None:
         raise TargetError(
-            "with_priors needs a model from po.from_likelihood: in one log density the prior "
-            "cannot be told from the likelihood."
+            "with_priors needs a model from po.from_likelihood, NumPyro or PyMC: in one log "
+            "density the prior cannot be told from the likelihood. Pickling loses a library's "
+            "priors, which save keeps."
         )
     route = tuple(solution.details.get("route", ()))
     if tol is None:
@@ -64,6 +65,8 @@ def reweighted(solution: Solution, given: Mapping[str, Any] | Any, tol: float | 
         priors=old.priors and priors,
         prior_records=records,
         modes=None,  # Their places and shares were those under the old priors.
+        source=None,
+        learnt=None,
         proper=old.proper and all(priors.parts[name].proper for name in change.names),
         details={**old.details, "route": (*route, "with_priors")},
     )
@@ -83,6 +86,9 @@ class Change:
         order = [*self.layout.shapes]
         self.names = [name for name in order if not isinstance(given, Mapping) or name in given]
         self.rows = [order.index(name) for name in self.names]
+        self._is_whole = np.concatenate(
+            [np.full(s.dim, isinstance(s, Integer)) for s in priors.space.supports.values()]
+        )
         self._last: tuple[SampleTable, Array] | None = None
 
     def terms(self, samples: SampleTable) -> Array:
@@ -114,7 +120,7 @@ class Change:
         factors = np.exp(np.minimum(log_factors - log_mean, 300))
         error = samples.weighted.moments(factors[None])[1][0]
         # What the edge gains, the unseen region past it would gain too, so that counts as error.
-        weighted, edge = new.weighted, _edge(samples, log_factors)[kept]
+        weighted, edge = new.weighted, _edge(samples, log_factors, self._is_whole)[kept]
         gain = np.where(edge, np.maximum(weighted.weights - samples.weighted.weights[kept], 0), 0)
         margin = EDGE_MARGIN if isinstance(weighted.design, Deterministic) else 1
         embedded = (weighted.weights + margin * gain)[None]
@@ -124,14 +130,18 @@ class Change:
         return new, Estimate(log_mean, error), float(gain.sum())
 
 
-def _edge(samples: SampleTable, log_factors: Array) -> Array:
-    """Which points border on the mass that the run left out."""
+def _edge(samples: SampleTable, log_factors: Array, is_whole: Array) -> Array:
+    """Which points border on the mass that the run left out, given which axes are integers."""
     weighted, points = samples.weighted, samples.points
     if not isinstance(weighted.design, Deterministic):
         edge = np.zeros(len(points), dtype=bool)
         edge[np.argsort(log_factors)[-EDGE_POINTS:]] = True
         return edge
-    edge = np.asarray(((points == points.min(0)) | (points == points.max(0))).any(1))
+    edge = np.zeros(len(points), dtype=bool)
+    for outermost in (points == points.min(0), points == points.max(0)):
+        # A sum is cut only where its states are negligible. Elsewhere they really end.
+        is_cut = ~is_whole | (weighted.weights @ outermost < EDGE_MASS[1])
+        edge |= outermost[:, is_cut].any(1)
     # A rule that finds its own limits stops where its nodes are lightest, having left out no more
     # than its error.
     order = np.argsort(weighted.weights)
@@ -230,9 +240,9 @@ def _stand_ins(loaded: Solution) -> Priors:
     names, supports = loaded.names, dict[str, Support]()
     typical = names.fitted.split(loaded.weighted.table[:, loaded.weights.argmax()])
     for name, record in (loaded.prior_records or {}).items():
-        if record.domain == "interval":
+        if kind := {"interval": Interval, "integer": Integer}.get(record.domain):
             lower, upper = record.bounds.reshape(2, *(shape := typical[name].shape))
-            supports[name] = Interval(lower, upper, shape)
+            supports[name] = kind(lower, upper, shape)
         else:
             supports[name] = _SavedSupport(record.domain, record.dim, typical[name])
     priors = {name: flat(support) for name, support in supports.items()}

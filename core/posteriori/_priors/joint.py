@@ -21,6 +21,9 @@ from posteriori._space.fixed import is_fixed
 from posteriori._space.space import Space
 from posteriori._space.supports import Integer
 
+# Invalid arguments and rounding may cost this share of a prior's draws.
+MOST_LOST = 1e-3
+
 
 class Priors:
     """Distributions by name, where a number fixes a parameter; or one, named `x`.
@@ -34,7 +37,8 @@ class Priors:
     improper
         The names whose own prior is flat.
     proper, has_unit_cube
-        Whether the density is normalised, and so can be drawn from: whether no prior is flat.
+        Whether the density is normalised, and whether it has inverse CDFs: here, whether no prior
+        is flat.
     """
 
     def __init__(self, priors: Mapping[str, Any] | Any, role: str = "prior") -> None:
@@ -141,6 +145,11 @@ class Priors:
 
     def sample(self, n: int, rng: np.random.Generator) -> Values:
         """`n` independent draws of natural values."""
+        if self.improper:
+            raise TargetError(
+                f"Nothing can be drawn from the flat prior of {', '.join(sorted(self.improper))}. "
+                "Give it a proper one."
+            )
         return self.from_unit_cube(_uniform(n, self.space.dim, rng))
 
     def replaced(self, priors: Mapping[str, Any] | Any) -> Priors:

@@ -1,5 +1,6 @@
 """The priors of a model that another library evaluates."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -9,14 +10,11 @@ from scipy import special
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Values
 from posteriori._priors.conditional import Conditional
-from posteriori._priors.joint import Priors
+from posteriori._priors.joint import MOST_LOST, Priors
 from posteriori._priors.multivariate import Flat
 from posteriori._priors.univariate import placed
 from posteriori._space.space import Space
 from posteriori._space.supports import Integer, Interval, Support
-
-# Rounding may leave this share of a prior's draws where it has no density.
-MOST_LOST = 1e-3
 
 
 class LatentTerms(Protocol):
@@ -53,9 +51,13 @@ class LatentTerms(Protocol):
 class _Placeholder(Flat):
     """Stands among the `parts` for a term that the library evaluates."""
 
-    def __init__(self, support: Support, proper: bool) -> None:
-        super().__init__(support)
-        self.proper = proper
+    def __init__(self, terms: LatentTerms, name: str) -> None:
+        super().__init__(terms.space.supports[name])
+        self._terms, self._name, self.proper = terms, name, name not in terms.improper
+
+    @functools.cached_property
+    def parents(self) -> list[str]:
+        return self._terms.parents(self._name)
 
     def from_unit_cube(self, uniform: Array) -> Array:
         """Values near the free origin, at which a prior that depends on this one can be tried."""
@@ -69,12 +71,9 @@ class LibraryPriors(Priors):
     """
 
     def __init__(self, terms: LatentTerms, replacements: Priors | None = None) -> None:
-        placeholders = {
-            name: _Placeholder(support, name not in terms.improper)
-            for name, support in terms.space.supports.items()
-        }
+        placeholders = {name: _Placeholder(terms, name) for name in terms.space.supports}
         super().__init__(placeholders if replacements is None else replacements.declared)
-        self._terms = terms
+        self._terms, self.has_unit_cube = terms, False
         self._kept = [name for name, part in self.parts.items() if isinstance(part, _Placeholder)]
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
@@ -118,8 +117,8 @@ class LibraryPriors(Priors):
             raise TargetError("To draw from other priors, write them in the model.")
         if names := [name for name in self.parts if name in self._terms.undrawable]:
             raise TargetError(
-                f"The prior of {', '.join(names)} cannot be drawn from: it is not known to be a "
-                "normalised distribution of its own."
+                f"The prior of {', '.join(names)} cannot be drawn from: it is flat, or not known "
+                "to be a normalised distribution of its own."
             )
         if self._terms.obstacle:
             raise TargetError(self._terms.obstacle)
@@ -135,15 +134,12 @@ class LibraryPriors(Priors):
         return drawn
 
     def from_unit_cube(self, uniform: Array) -> Values:
-        """Independent draws, which the points only seed: a library has no inverse CDFs."""
-        seed = np.ascontiguousarray(uniform[:1], dtype=float).view(np.uint32).ravel()
-        return self.sample(len(uniform), np.random.default_rng(seed))
+        raise NotImplementedError("A library's priors have no inverse CDFs.")
 
     def replaced(self, priors: Mapping[str, Any] | Any) -> Priors:
         new = LibraryPriors(self._terms, Priors(self.declared).replaced(priors))
-        ours = {k: [*p.parents] for k, p in new.parts.items() if isinstance(p, Conditional)}
-        if ours:
-            new._sorted({name: self._terms.parents(name) for name in new._kept} | ours)
+        if any(isinstance(part, Conditional) for part in new.parts.values()):
+            new._sorted({k: [*getattr(part, "parents", ())] for k, part in new.parts.items()})
         return new
 
 

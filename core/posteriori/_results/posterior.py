@@ -401,15 +401,32 @@ class Posterior(Presentation):
     def _seeds(self, space: Space) -> tuple[Array | None, Learnt | None]:
         return seeds(self._solution, space)
 
-    def to_arviz(self, n: int = 4000, rng: Seed = None) -> Any:
+    def to_arviz(
+        self,
+        n: int = 4000,
+        rng: Seed = None,
+        *,
+        log_likelihood: bool | None = None,
+        deterministics: bool | None = None,
+    ) -> Any:
         """`n` draws for ArviZ, in an order that shows their true effective size.
 
         They form one chain, unless they came from Markov chains, which are kept apart and thinned.
+        A library's model also gives its dims, coords and observed data.
+
+        Parameters
+        ----------
+        log_likelihood, deterministics
+            Whether to call the model at each draw for its pointwise likelihood, and for the
+            deterministics that were too large to keep. The default is to do so if it has them,
+            and to warn instead if one would take over 256 MiB.
         """
         return to_arviz(
             self._solution,
             as_count(n, self._solution.names.layout.size),
             np.random.default_rng(rng),
+            log_likelihood,
+            deterministics,
         )
 
     def to_pandas(self, n: int = 4000, rng: Seed = None) -> Any:

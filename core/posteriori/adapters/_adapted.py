@@ -29,7 +29,7 @@ class OfParameters:
     layout: Layout
     shape: tuple[int, ...] | None = None
 
-    def __call__(self, *rows: Array, **values: Any) -> Array:
+    def __call__(self, /, *rows: Array, **values: Any) -> Array:
         if rows:
             return self.function(self.layout.split(np.asarray(*rows, dtype=float)))
         name, shape = next(iter(self.layout.shapes.items()))

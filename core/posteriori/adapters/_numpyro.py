@@ -231,7 +231,9 @@ def _deterministics(traced: Traced, names: list[str], layout: Layout) -> dict[st
     small = [name for name in names if math.prod(shapes[name]) <= SMALL_SITE]
 
     def group(members: list[str]) -> BatchedPart:
-        return BatchedPart(traced, lambda outputs: {k: outputs["deterministic"][k] for k in members})
+        return BatchedPart(
+            traced, lambda outputs: {k: outputs["deterministic"][k] for k in members}
+        )
 
     def member(name: str, part: BatchedPart) -> OfParameters:
         return OfParameters(lambda values: part(values)[name], layout, shapes[name])

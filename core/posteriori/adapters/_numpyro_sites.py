@@ -152,7 +152,9 @@ class Survey:
         if site["fn"].support.is_discrete and self._moves(kind, name):
             is_fixed = np.zeros_like(is_fixed)  # Rounding can hide even a NaN.
         end = np.where(is_fixed, trials[0], np.nan)
-        if end.ndim and _constraint(site).event_dim == 1:  # A multinomial's total bounds each count.
+        if (
+            end.ndim and _constraint(site).event_dim == 1
+        ):  # A multinomial's total bounds each count.
             end = end[..., None]
         # In a scan, a bound has a leading axis for the steps.
         if end.ndim and len(shape) > len(site["fn"].shape(site["kwargs"]["sample_shape"])):

@@ -1,5 +1,6 @@
 """Running and reading PyTensor graphs."""
 
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from posteriori._base.types import Array
 
 # A PyTensor function keeps its working arrays between calls, so threads must take turns.
 ONE_AT_A_TIME = threading.Lock()
+# The most numbers in a batch of an array as large as the data, which bounds the working memory.
+MOST_NUMBERS = 2**20
 
 
 class Batched:
@@ -46,6 +49,15 @@ class Batched:
         with ONE_AT_A_TIME, np.errstate(all="ignore"):
             self._compiled = self._compiled or self._compile()
             return list(self._compiled(*(np.asarray(b, dtype=float) for b in batches)))
+
+
+def batch_size_for(graphs: Sequence[Any]) -> int:
+    """How many points to evaluate together, going by the largest array that the graphs show."""
+    from pytensor.graph import ancestors
+
+    shapes = [getattr(variable.type, "shape", ()) for variable in ancestors(graphs)]
+    widest = max(math.prod(length or 1 for length in shape) for shape in shapes)
+    return max(1, MOST_NUMBERS // int(widest))
 
 
 def lowered(graphs: Sequence[Any]) -> list[Any]:

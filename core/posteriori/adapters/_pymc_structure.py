@@ -8,6 +8,7 @@ import numpy as np
 
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Values
+from posteriori._evaluation.journal import spans
 from posteriori._priors.univariate import placed
 from posteriori._space.space import Space
 from posteriori.adapters._adapted import (
@@ -22,6 +23,7 @@ from posteriori.adapters._pymc_draws import Sampler, sampler_of
 from posteriori.adapters._pymc_graphs import (
     Batched,
     as_log_densities,
+    batch_size_for,
     dims_of,
     lowered,
     with_dims,
@@ -120,15 +122,22 @@ class Outputs:
         self._graphs, self._data, self._build = graphs, data, build
 
     @functools.cached_property
-    def _compiled(self) -> tuple[list[str], Batched]:
+    def _compiled(self) -> tuple[list[str], Batched, int]:
         named = self._build()
         outputs = _under(self._data, [*named.values()])
-        return [*named], Batched(self._graphs.values, outputs, self._graphs.mode)
+        batched = Batched(self._graphs.values, outputs, self._graphs.mode)
+        return [*named], batched, batch_size_for(outputs)
 
     def __call__(self, values: Values) -> Values:
-        names, batched = self._compiled
-        found = batched(*(values[name] for name in self._graphs.space.supports))
-        return dict(zip(names, found, strict=True))
+        names, batched, size = self._compiled
+        batches = [values[name] for name in self._graphs.space.supports]
+        pieces = [
+            batched(*(batch[span] for batch in batches))
+            for span in spans(max(1, len(batches[0])), size)
+        ]
+        return {
+            name: np.concatenate([piece[i] for piece in pieces]) for i, name in enumerate(names)
+        }
 
 
 def _structure(graphs: Graphs, data: Data) -> Structure:
@@ -230,7 +239,7 @@ def _deterministic(graphs: Graphs, data: Data, variable: Any) -> OfParameters:
 
         (graph,) = replace_rvs_by_values([variable], rvs_to_values=graphs.known)
         if rvs_in_graph(graph):
-            raise ValueError("It is random, even given the parameters.")
+            raise TargetError("It is random, even given the parameters.")
         return {variable.name: lowered([graph])[0]}
 
     outputs, shape = Outputs(graphs, data, build), getattr(variable.type, "shape", (None,))
@@ -272,7 +281,9 @@ class FreeVariables:
         if name not in self._samplers:
             graphs = self._graphs
             variable = next(variable for variable in graphs.free if variable.name == name)
-            others = {other: value for other, value in graphs.known.items() if other is not variable}
+            others = {
+                other: value for other, value in graphs.known.items() if other is not variable
+            }
             (plain,) = lowered(_under(self._data, [clone_replace(variable, others)]))
             shape = self.space.layout.shapes[name]
             self._samplers[name] = sampler_of(plain, graphs.values, shape, graphs.mode)
