@@ -67,7 +67,7 @@ def test_a_change_point(make):
     assert errors_off(post.log_evidence, special.logsumexp(joint)) < 4
     assert errors_off(post.mean("day"), special.softmax(joint) @ np.arange(1, 8)) < 4
     without = [special.logsumexp(log_joint_of_days(day != DAYS)) for day in DAYS]
-    assert np.max(errors_off(post.loo().pointwise, special.logsumexp(joint) - without)) < 4
+    assert errors_off(post.loo().pointwise, special.logsumexp(joint) - without) < 4
     assert post.to_arviz(100).posterior["day"].dtype == np.int64
 
 
@@ -185,7 +185,9 @@ def test_a_pymc_prior_that_is_vouched_for_sums_to_one(kind):
 
 @pytest.mark.parametrize("kind", sorted(_numpyro_priors.NORMALISED_DISCRETE))
 def test_a_numpyro_prior_that_is_vouched_for_sums_to_one(kind):
-    assert_sums_to_one(from_numpyro(lambda: numpyro.sample("x", getattr(dist, kind)(*NUMPYRO[kind]))))
+    assert_sums_to_one(
+        from_numpyro(lambda: numpyro.sample("x", getattr(dist, kind)(*NUMPYRO[kind])))
+    )
 
 
 def test_every_pymc_prior_that_is_vouched_for_is_tested():

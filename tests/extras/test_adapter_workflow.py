@@ -81,7 +81,7 @@ def assert_loo_is_exact(post, **known):
     found = post.loo()
     assert found.converged
     assert len(Y) - 1 in found.refitted
-    assert np.max(errors_off(found.pointwise, exact_loo(**known))) < 4
+    assert errors_off(found.pointwise, exact_loo(**known)) < 4
 
 
 def test_loo_refits_the_outlier(post):
@@ -105,7 +105,7 @@ def test_a_factor_is_no_observation_and_bars_drawing_the_prior(make):
 def test_deterministics_are_derived_quantities(post):
     mean = exact_fit([SCALE**-2] * 2)
     assert errors_off(post.mean("total"), mean.sum()) < 4
-    assert np.max(errors_off(post.mean("mu"), DESIGN @ mean)) < 4
+    assert errors_off(post.mean("mu"), DESIGN @ mean) < 4
     draws = post.draws(20_000, rng=0)
     np.testing.assert_allclose(draws["total"], draws["a"] + draws["b"], atol=1e-12)
 

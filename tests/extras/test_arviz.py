@@ -77,3 +77,50 @@ def test_real_chains_stay_apart(steps, chains, kept):
     stuck, mixed = az.rhat(data, method="identity")["x"].values
     assert stuck > 2
     assert mixed < 1.03
+
+
+@pytest.mark.parametrize("others", [{}, {"x": stats.norm()}])
+def test_integers_arrive_as_integers_in_their_proportions(others):
+    target = po.from_likelihood(lambda **_: 0.0, {"k": stats.binom(2, 0.3)} | others)
+    data = po.infer(target, rng=0).to_arviz(rng=0)
+    draws = data.posterior["k"].values
+    assert draws.dtype == np.int64
+    assert np.bincount(draws[0]) / 4000 == pytest.approx([0.49, 0.42, 0.09], abs=0.03)
+    assert az.ess(data, method="mean")["k"] > 1000
+
+
+def pointwise_fit(y):
+    def terms(mu):
+        return -0.5 * (y - mu[:, None]) ** 2
+
+    return po.infer(
+        po.from_likelihood(terms, {"mu": stats.norm()}, vectorized=True, pointwise=True), rng=0
+    )
+
+
+def test_a_pointwise_likelihood_is_given_at_the_draws():
+    post = pointwise_fit(y := np.linspace(-1, 1, 1000))
+    data = post.to_arviz(rng=0)
+    expected = -0.5 * (y - data.posterior["mu"].values[..., None]) ** 2
+    np.testing.assert_array_equal(data.log_likelihood["y"], expected)
+    assert set(post.to_arviz(5, log_likelihood=False).children) == {"posterior"}
+
+
+def test_a_large_likelihood_is_given_only_when_asked_for(monkeypatch):
+    monkeypatch.setattr("posteriori._analysis.recomputed.MOST_NUMBERS", 100)
+    post = pointwise_fit(np.zeros(3))
+    with pytest.warns(UserWarning, match="pass log_likelihood=True"):
+        assert set(post.to_arviz(50).children) == {"posterior"}
+    assert post.to_arviz(50, log_likelihood=True).log_likelihood["y"].shape == (1, 50, 3)
+
+
+def test_a_changed_model_costs_only_the_likelihood():
+    post = pointwise_fit(y := np.zeros(3))
+    y += 1
+    with pytest.warns(UserWarning, match="The model has changed"):
+        assert set(post.to_arviz(5).children) == {"posterior"}
+
+
+def test_a_likelihood_that_is_asked_for_must_exist():
+    with pytest.raises(po.TargetError, match="pointwise=True"):
+        po.infer(TARGET, rng=1).to_arviz(log_likelihood=True)

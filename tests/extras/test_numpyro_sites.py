@@ -99,7 +99,9 @@ def test_the_density_is_the_priors_and_the_terms(model):
     points = np.random.default_rng(0).normal(size=(5, target.space.dim))
     rows = target.space.natural(points)
     parts = target.priors.of_rows(rows) + target.pointwise(rows).sum(1)
-    np.testing.assert_allclose(parts + target.space.log_jacobian(points), target.log_density(points))
+    np.testing.assert_allclose(
+        parts + target.space.log_jacobian(points), target.log_density(points)
+    )
     assert target.annotations.terms == TERMS[model]
     data = po.infer(target, rng=0, tol=0.05).to_arviz(5, rng=0)
     for name, shape in TERMS[model].items():
@@ -124,7 +126,10 @@ def test_terms_and_prior_draws_are_numpyros(model):
 def test_plates_name_the_axes_and_a_hierarchy_has_parents():
     target = from_numpyro(plates)
     assert target.annotations.dims == {"mu": ("site",), "y": ("day", "site")}
-    assert {k: part.parents for k, part in target.priors.parts.items()} == {"tau": [], "mu": ["tau"]}
+    assert {k: part.parents for k, part in target.priors.parts.items()} == {
+        "tau": [],
+        "mu": ["tau"],
+    }
 
 
 @pytest.mark.parametrize("model", [imputed, imputed_by_hand])
@@ -132,7 +137,7 @@ def test_a_missing_entry_is_a_parameter_and_no_observation(model):
     post, seen = po.infer(from_numpyro(model), rng=0), Y[SEEN, 0]
     assert errors_off(post.mean("mu"), seen.sum() / 3) < 4
     expected = stats.norm.logpdf(seen, seen[::-1] / 2, 1.5**0.5)
-    assert np.max(errors_off(post.loo().pointwise, expected)) < 4
+    assert errors_off(post.loo().pointwise, expected) < 4
 
 
 def test_a_likelihood_that_is_only_a_factor_has_no_terms():

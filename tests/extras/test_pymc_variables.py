@@ -82,7 +82,9 @@ def test_the_density_is_the_priors_and_pymcs_terms(declare):
     points = np.random.default_rng(0).normal(size=(5, target.space.dim))
     rows = target.space.natural(points)
     parts = target.priors.of_rows(rows) + target.pointwise(rows).sum(1)
-    np.testing.assert_allclose(parts + target.space.log_jacobian(points), target.log_density(points))
+    np.testing.assert_allclose(
+        parts + target.space.log_jacobian(points), target.log_density(points)
+    )
     assert target.annotations.terms == TERMS[declare]
     post = po.infer(target, rng=0, tol=0.05)
     assert "undefined" not in post.details
@@ -153,7 +155,7 @@ def test_new_data_reach_a_new_fit_and_leave_an_old_one_alone():
         old = po.infer(target := from_pymc(), rng=0)
         pm.set_data({"x": np.ones(4), "data": np.full(4, 5.0)})
     new = po.infer(target, rng=0)
-    assert np.max(errors_off(new.mean("mu"), np.full(4, 4.0))) < 4
+    assert errors_off(new.mean("mu"), np.full(4, 4.0)) < 4
     assert new.to_arviz(5).log_likelihood["y"].shape == (1, 5, 4)
     with pytest.warns(UserWarning, match="left out the log_likelihood. The model has changed"):
         data = old.to_arviz(20_000)

@@ -79,9 +79,8 @@ def as_chains(weighted: WeightedSample, n: int, rng: np.random.Generator) -> Arr
         steps = np.array([np.searchsorted(own, marks * own[-1]) for own in totals])
         indices = steps * design.chains + np.arange(design.chains)[:, None]
         return np.asarray(indices[totals[:, -1] > 0])
-    if isinstance(
-        design, Enumerated
-    ):  # Exact draws repeat a state without depending on each other.
+    if isinstance(design, Enumerated):
+        # Exact draws repeat a state without depending on each other.
         return np.asarray(rng.permutation(weighted.resample(n, rng))[None])
     distinct = _distinct_draws(weighted, n)
     picks = weighted.resample(distinct, rng)[np.arange(n) * distinct // n]

@@ -31,7 +31,7 @@ class OfParameters:
 
     def __call__(self, /, *rows: Array, **values: Any) -> Array:
         if rows:
-            return self.function(self.layout.split(np.asarray(*rows, dtype=float)))
+            return self.function(self.layout.split(np.asarray(rows[0], dtype=float)))
         name, shape = next(iter(self.layout.shapes.items()))
         if np.ndim(values[name]) > len(shape):
             return self.function({k: np.asarray(values[k]) for k in self.layout.shapes})
@@ -50,7 +50,7 @@ class Structure:
 
     @property
     def priors(self) -> LibraryPriors | None:
-        return self.latent and LibraryPriors(self.latent)
+        return None if self.latent is None else LibraryPriors(self.latent)
 
 
 class _FromStructure:

@@ -152,9 +152,7 @@ class Survey:
         if site["fn"].support.is_discrete and self._moves(kind, name):
             is_fixed = np.zeros_like(is_fixed)  # Rounding can hide even a NaN.
         end = np.where(is_fixed, trials[0], np.nan)
-        if (
-            end.ndim and _constraint(site).event_dim == 1
-        ):  # A multinomial's total bounds each count.
+        if end.ndim and _constraint(site).event_dim == 1:  # A multinomial's total is the bound.
             end = end[..., None]
         # In a scan, a bound has a leading axis for the steps.
         if end.ndim and len(shape) > len(site["fn"].shape(site["kwargs"]["sample_shape"])):
@@ -218,7 +216,7 @@ class Survey:
         return Observed(name, shape, data, self.dims(name), None if counted.all() else counted)
 
     def _stands_in(self, trials: Array) -> Array:
-        """Which entries are, at every trial, those of a latent variable with no prior of its own."""
+        """Which entries are, at every trial, those of a latent variable that has no prior."""
         latent = [v for k, v in self._found["values"].items() if is_latent(self.sites[k])]
         pooled = np.hstack([np.empty((len(TRIALS), 0)), *(v.reshape(len(v), -1) for v in latent)])
         finite = np.flatnonzero(np.isfinite(TRIALS))

@@ -1,5 +1,6 @@
 """Drawing one of a PyMC model's variables, for each row of its parents' values."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,10 +44,8 @@ def _symbolic_sampler(variable: Any, values: list[Any], mode: Any) -> Sampler:
 
     inputs, count = values, pt.lscalar()
     if {*ancestors([variable])}.isdisjoint(values):
-        try:
+        with contextlib.suppress(NotImplementedError, TypeError):  # Not all can be resized.
             variable, inputs = change_dist_size(variable, (count,), expand=True), [count]
-        except NotImplementedError, TypeError:
-            pass  # Not every operation can be resized.
     # The model's own generators must stay as they are.
     (graph,) = replace_rng_nodes(clone_replace([variable]))
     generators = find_rng_nodes([graph])

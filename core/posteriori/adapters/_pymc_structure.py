@@ -193,7 +193,7 @@ def _value_of(graph: Any, data: Data) -> Array | None:
     from pytensor.graph.traversal import explicit_graph_inputs
 
     if isinstance(graph, Constant) or graph in data:
-        value = data[graph] if graph in data else graph.data
+        value = graph.data if isinstance(graph, Constant) else data[graph]
         return np.array(value) if isinstance(value, np.ndarray | np.generic) else None
     (plain,) = lowered(_under(data, [graph]))
     return None if [*explicit_graph_inputs([plain])] else np.array(plain.eval(mode="FAST_COMPILE"))
@@ -242,7 +242,8 @@ def _deterministic(graphs: Graphs, data: Data, variable: Any) -> OfParameters:
             raise TargetError("It is random, even given the parameters.")
         return {variable.name: lowered([graph])[0]}
 
-    outputs, shape = Outputs(graphs, data, build), getattr(variable.type, "shape", (None,))
+    outputs = Outputs(graphs, data, build)
+    shape: Any = getattr(variable.type, "shape", (None,))
     return OfParameters(
         lambda values: outputs(values)[variable.name],
         graphs.space.layout,

@@ -200,3 +200,61 @@ def test_a_bare_density_has_no_priors_to_replace():
     post = independent(1, 200, po.from_log_density(lambda x: -x @ x, po.real(2)))
     with pytest.raises(po.TargetError, match="from_likelihood"):
         post.with_priors(stats.norm())
+
+
+def test_a_reweighted_fit_no_longer_answers_for_its_model():
+    post = fit(lambda x: -0.5 * (x - 1) ** 2, stats.norm(0, 3)).with_priors(stats.norm(0, 2))
+    with pytest.raises(po.TargetError, match="no longer has"):
+        _ = post.best_fit
+
+
+def live_and_loaded(post, folder):
+    post.save(folder / "fit")
+    return post, po.load(folder / "fit")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (stats.randint(0, 12), stats.binom(11, 0.5)),
+        (stats.randint(0, 12), stats.randint(4, 8)),
+        (stats.poisson(8), stats.poisson(6)),
+    ],
+)
+@pytest.mark.parametrize("with_chance", [False, True])
+def test_a_new_prior_of_an_integer(old, new, with_chance, tmp_path):
+    def log_likelihood(n, chance=0.5):
+        return stats.binom.logpmf(4, n, chance)
+
+    post = fit(log_likelihood, {"n": old} | ({"chance": stats.beta(3, 3)} if with_chance else {}))
+    values = np.arange(4, 80)
+    seen = stats.betabinom(values, 3, 3) if with_chance else stats.binom(values, 0.5)
+    joint = new.pmf(values) * seen.pmf(4)
+    for source in live_and_loaded(post, tmp_path):
+        found = source.with_priors({"n": new})
+        assert found.converged
+        assert errors_off(found.mean("n"), joint @ values / joint.sum()) < 4
+        assert errors_off(found.log_evidence, np.log(joint.sum())) < 4
+        assert found.draws(5, rng=0)["n"].dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (stats.randint(0, 3), stats.randint(0, 4)),
+        (stats.randint(0, 3), stats.poisson(1e-5, loc=2)),
+        (stats.rv_discrete(values=([0, 1, 3], [0.3, 0.3, 0.4])), stats.randint(0, 4)),
+    ],
+)
+def test_a_state_that_the_old_prior_ruled_out(old, new, tmp_path):
+    for source in live_and_loaded(fit(lambda x: 20.0 * x, old), tmp_path):
+        assert "prior_support" in codes(source, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(stats.randint(0, 3), stats.norm()), (stats.norm(), stats.randint(0, 3))]
+)
+def test_discrete_and_continuous_do_not_replace_each_other(old, new, tmp_path):
+    for source in live_and_loaded(fit(lambda x: -1.0 * x**2, old), tmp_path):
+        with pytest.raises(po.TargetError, match="discrete and continuous"):
+            source.with_priors(new)
