@@ -193,7 +193,7 @@ def test_a_numpyro_prior_that_is_vouched_for_sums_to_one(kind):
 def test_every_pymc_prior_that_is_vouched_for_is_tested():
     laws = [law for f in PYMC.values() for law in _pymc_priors.laws(pymc_model(f)).values()]
     tested = {type(step.owner.op).__name__ for law in laws for step in law.steps}
-    assert _pymc_priors.NORMALISED_DISCRETE <= tested
+    assert tested >= _pymc_priors.NORMALISED_DISCRETE
 
 
 def test_too_many_labels_are_refused():

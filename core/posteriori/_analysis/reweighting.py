@@ -240,7 +240,8 @@ def _stand_ins(loaded: Solution) -> Priors:
     names, supports = loaded.names, dict[str, Support]()
     typical = names.fitted.split(loaded.weighted.table[:, loaded.weights.argmax()])
     for name, record in (loaded.prior_records or {}).items():
-        if kind := {"interval": Interval, "integer": Integer}.get(record.domain):
+        if record.domain in {"interval", "integer"}:
+            kind = Integer if record.domain == "integer" else Interval
             lower, upper = record.bounds.reshape(2, *(shape := typical[name].shape))
             supports[name] = kind(lower, upper, shape)
         else:

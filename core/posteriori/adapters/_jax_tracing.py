@@ -123,7 +123,7 @@ class Part:
         leaves, structure = jax.tree.flatten(self._traced.outputs)
         return self._select(jax.tree.unflatten(structure, range(len(leaves))))
 
-    def _pruned(self, keep_inputs: bool) -> tuple[Any, list[bool]]:
+    def _pruned(self, keep_inputs: bool) -> Any:
         import jax
         from jax.interpreters.partial_eval import dce_jaxpr
 

@@ -117,9 +117,9 @@ class Survey:
                 mask = functools.reduce(jnp.logical_and, masks)
                 found["masks"][name] = jnp.broadcast_to(mask, _batch_shape(site))
             # An unnormalised latent variable may stand in for missing data.
-            if not is_latent(site) or not is_normalised(site["fn"]):
-                if isinstance(site["value"], jax.core.Tracer):
-                    found["values"][name] = site["value"]
+            may_be_data = not is_latent(site) or not is_normalised(site["fn"])
+            if may_be_data and isinstance(site["value"], jax.core.Tracer):
+                found["values"][name] = site["value"]
         return found
 
     def _reads(self, kind: str, name: str) -> tuple[bool, bool]:
@@ -138,9 +138,9 @@ class Survey:
         """Whether a latent site's term is known to be normalised."""
         site = self.sites[name]
         distribution, masks = unmasked(site["fn"])
-        if masks and name not in self.missing:
-            if self._moves("masks", name) or not self._found["masks"][name].all():
-                return False
+        is_masked = masks and (self._moves("masks", name) or not self._found["masks"][name].all())
+        if is_masked and name not in self.missing:
+            return False
         return is_normalised(distribution) and not is_scaled(site)
 
     def _bound(self, kind: str, site: Site) -> Array:
