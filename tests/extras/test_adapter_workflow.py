@@ -102,6 +102,15 @@ def test_a_factor_is_no_observation_and_bars_drawing_the_prior(make):
         po.prior(target)
 
 
+@pytest.mark.parametrize(
+    "make", [in_jax, lambda: in_numpyro(tilt=True), lambda: in_pymc(tilt=True)]
+)
+def test_the_terms_and_the_remainder_make_up_the_density(make):
+    target, rows = make(), np.random.default_rng(0).normal(size=(3, 2))
+    whole = target.pointwise(rows).sum(1) + target.remainder(rows)
+    np.testing.assert_allclose(whole, target.log_density(rows))
+
+
 def test_deterministics_are_derived_quantities(post):
     mean = exact_fit([SCALE**-2] * 2)
     assert errors_off(post.mean("total"), mean.sum()) < 4

@@ -102,6 +102,7 @@ def test_the_density_is_the_priors_and_the_terms(model):
     np.testing.assert_allclose(
         parts + target.space.log_jacobian(points), target.log_density(points)
     )
+    np.testing.assert_allclose(target.remainder(rows), target.priors.of_rows(rows))
     assert target.annotations.terms == TERMS[model]
     data = po.infer(target, rng=0, tol=0.05).to_arviz(5, rng=0)
     for name, shape in TERMS[model].items():

@@ -85,6 +85,7 @@ def test_the_density_is_the_priors_and_pymcs_terms(declare):
     np.testing.assert_allclose(
         parts + target.space.log_jacobian(points), target.log_density(points)
     )
+    np.testing.assert_allclose(target.remainder(rows), target.priors.of_rows(rows))
     assert target.annotations.terms == TERMS[declare]
     post = po.infer(target, rng=0, tol=0.05)
     assert "undefined" not in post.details
@@ -143,7 +144,10 @@ def test_a_hierarchy_has_parents():
 
 def test_a_partly_missing_vector_is_no_observation():
     model = built(lambda: pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2), observed=GAPPED))
-    data = po.infer(from_pymc(model), rng=0).to_arviz(5)
+    target, rows = from_pymc(model), np.ones((1, 3))
+    whole = target.pointwise(rows).sum(1) + target.remainder(rows)
+    assert whole == pytest.approx(target.log_density(rows))
+    data = po.infer(target, rng=0).to_arviz(5)
     expected = stats.norm.logpdf(Y[[0, 2]], data.posterior["mu"].values[:, :, None]).sum(-1)
     np.testing.assert_allclose(data.log_likelihood["y_observed"], expected)
 

@@ -17,6 +17,10 @@ LIGHT_INDEX = 4.0
 # The density's slope is taken between these multiples of the farthest draw, where a power law has
 # set in to within the last figure, and an integer is still exact.
 FAR, SLOPE_MARGIN = np.array([1e6, 1e7]), 1e-3
+# A tail that falls this fast out there is exponential, however heavy it looks among the draws.
+EXPONENTIAL_INDEX = 1e3
+# The square of a larger draw is at the end of the floats.
+OVERFLOWING = 1e150
 
 
 def missing_moments(priors: Priors, draws: WeightedSample) -> list[Diagnostic]:
@@ -38,15 +42,19 @@ def _missing_order(priors: Priors, name: str, row: int, draws: WeightedSample) -
     """1 if an entry has no mean, and 2 if it has a mean but no variance."""
     offsets = draws.table[row] - np.median(draws.table[row])
     distances = np.abs(offsets)
+    if distances[outlier := distances.argmax()] > OVERFLOWING:
+        return 1
     rank = min(TAIL_DRAWS, len(distances) - 1)
     threshold, *farthest = np.partition(distances, -rank - 1)[-rank - 1 :]
     hill = 1 / np.log(np.divide(farthest, threshold)).mean()
     if not 0 < hill < LIGHT_INDEX:
         return None
-    index = _probed_index(priors, name, row, draws.table[:, distances.argmax()], offsets)
+    index = _probed_index(priors, name, row, draws.table[:, outlier], offsets[outlier])
     # A tail that comes from a parent does not show in the density given that parent.
     if getattr(priors.parts[name], "parents", ()):
         index = min(index, hill / HILL_MARGIN)
+    if EXPONENTIAL_INDEX < index < np.inf:
+        return None
     if index < 2 + SLOPE_MARGIN:
         return 1 if index < 1 + SLOPE_MARGIN else 2
     # A moment may exist, as a very wide lognormal's do, and still lie far beyond the draws.
@@ -55,8 +63,14 @@ def _missing_order(priors: Priors, name: str, row: int, draws: WeightedSample) -
     return 1 if "no_mean" in codes else 2 if "no_variance" in codes else None
 
 
-def _probed_index(priors: Priors, name: str, row: int, farthest: Array, offsets: Array) -> float:
-    points = np.tile(farthest, (len(FAR), 1))
-    points[:, row] += FAR * offsets[np.abs(offsets).argmax()]
-    near, far = priors.log_term(name, priors.space.layout.split(points))
-    return float((near - far) / np.log(FAR[1] / FAR[0]) - 1) if far > -np.inf else np.inf
+def _probed_index(priors: Priors, name: str, row: int, farthest: Array, offset: float) -> float:
+    """From the density's slope along one entry, and along all, whose tail may be a shared one."""
+    layout = priors.space.layout
+    alone, together = np.tile(farthest, (2, len(FAR), 1))
+    alone[:, row] += FAR * offset
+    together[:, layout.columns[name]] *= FAR[:, None]
+    indices = []
+    for points, dim in ((alone, 1), (together, priors.space.supports[name].dim)):
+        near, far = priors.log_term(name, layout.split(points))
+        indices.append((near - far) / np.log(FAR[1] / FAR[0]) - dim if far > -np.inf else np.inf)
+    return float(min(indices))

@@ -45,6 +45,7 @@ class Structure:
 
     latent: LatentTerms | None = None
     pointwise: OfParameters | None = None
+    remainder: OfParameters | None = None
     deterministics: Mapping[str, OfParameters] = frozendict()
     annotations: Annotations = attrs.field(factory=Annotations)
 
@@ -70,11 +71,21 @@ class AdaptedModel(Model):
     ----------
     structure
         Gives the Structure under the model's present data.
+
+    Attributes
+    ----------
+    remainder
+        From rows of natural values to all of the kernel but the `pointwise` terms. A difference
+        would lose it wherever a term is huge.
+    summing_advice
+        What to do about too many discrete states, in the library's own terms.
     """
 
     automatic_gradient = True
+    summing_advice: str | None = None
     priors: Any = _FromStructure()
     pointwise: Any = _FromStructure()
+    remainder: Any = _FromStructure()
     deterministics: Any = _FromStructure()
     annotations: Any = _FromStructure()
 
@@ -123,6 +134,14 @@ class Observed:
         flat = terms.reshape(len(terms), math.prod(terms.shape[1:]))
         return flat if self.counted is None else flat[:, self.counted.ravel()]
 
+    def uncounted(self, terms: Array) -> Array | float:
+        """The sum of the other entries."""
+        return (
+            0.0
+            if self.counted is None
+            else terms.reshape(len(terms), -1)[:, ~self.counted.ravel()].sum(1)
+        )
+
 
 def pointwise_of(
     observed: Sequence[Observed], terms: Callable[[Values], Mapping[str, Array]], layout: Layout
@@ -135,6 +154,24 @@ def pointwise_of(
         return np.asarray(parts[0] if len(parts) == 1 else np.hstack(parts), dtype=float)
 
     return OfParameters(columns, layout) if any(variable.size for variable in observed) else None
+
+
+def remainder_of(
+    observed: Sequence[Observed],
+    terms: Callable[[Values], Mapping[str, Array]],
+    unobserved: Callable[[Values], Array],
+    layout: Layout,
+) -> OfParameters:
+    """What `pointwise_of` leaves of the density, given the sum of the priors and the factors."""
+    partly_counted = [variable for variable in observed if variable.counted is not None]
+
+    def total(values: Values) -> Array:
+        found = terms(values) if partly_counted else {}
+        return np.asarray(
+            unobserved(values) + sum(v.uncounted(found[v.name]) for v in partly_counted)
+        )
+
+    return OfParameters(total, layout)
 
 
 def annotations_of(

@@ -15,6 +15,7 @@ from posteriori._space.supports import Integer, Support
 from posteriori.adapters._adapted import (
     AdaptedModel,
     Observed,
+    OfParameters,
     Structure,
     annotations_of,
     pointwise_of,
@@ -105,7 +106,7 @@ def from_jax(
         found = function.call(values)
         if pointwise:
             log_prior, terms = _prior_and_terms(found)
-            return {"density": log_prior + terms.sum(), "terms": {"y": terms}}
+            return {"density": log_prior + terms.sum(), "prior": log_prior, "terms": {"y": terms}}
         advice = "Write it for one point, and sum over the observations."
         return {"density": _one_number(found, "The log density must return", advice)}
 
@@ -116,6 +117,9 @@ def from_jax(
         terms = BatchedPart(traced, lambda outputs: outputs["terms"])
         structure = Structure(
             pointwise=pointwise_of(observed, terms, space.layout),
+            remainder=OfParameters(
+                BatchedPart(traced, lambda outputs: outputs["prior"]), space.layout
+            ),
             annotations=annotations_of(observed, {}, {}),
         )
     target = JaxModel(traced, space, structure, start)

@@ -14,6 +14,8 @@ from posteriori._base.types import Function
 LARGEST_BATCH = 256
 # The most numbers in any one intermediate array of a batch, which keeps the work in cache.
 CACHE_ENTRIES = 2**18
+# With these XLA compiles a sampler in a third of the time, and runs it five times slower.
+UNOPTIMISED = frozendict(xla_backend_optimization_level=0)
 
 _ONE_TRACE_AT_A_TIME = threading.RLock()
 
@@ -61,10 +63,14 @@ class Batched:
     is cut and padded to one `size`.
     """
 
-    def __init__(self, function: Function, size: int = LARGEST_BATCH) -> None:
+    def __init__(
+        self, function: Function, size: int = LARGEST_BATCH, *, optimise: bool = True
+    ) -> None:
         import jax
 
-        self._compiled, self.size = jax.jit(jax.vmap(isolated(function))), size
+        options = None if optimise else dict(UNOPTIMISED)
+        self._compiled = jax.jit(jax.vmap(isolated(function)), compiler_options=options)
+        self.size = size
 
     def __call__(self, batch: Any) -> Any:
         import jax
@@ -164,12 +170,12 @@ class Part:
 class BatchedPart:
     """A Part over NumPy batches, which costs nothing until it is called."""
 
-    def __init__(self, traced: Traced, select: Function) -> None:
-        self._part = Part(traced, select)
+    def __init__(self, traced: Traced, select: Function, *, optimise: bool = True) -> None:
+        self._part, self._optimise = Part(traced, select), optimise
 
     @functools.cached_property
     def _batched(self) -> Batched:
-        return Batched(self._part, self._part.batch_size)
+        return Batched(self._part, self._part.batch_size, optimise=self._optimise)
 
     def __call__(self, batch: Any) -> Any:
         return self._batched(batch)

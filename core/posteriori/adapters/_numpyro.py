@@ -19,6 +19,7 @@ from posteriori.adapters._adapted import (
     annotations_of,
     factor_obstacle,
     pointwise_of,
+    remainder_of,
 )
 from posteriori.adapters._jax import JaxModel, example_of
 from posteriori.adapters._jax_tracing import BatchedPart, Part, Traced
@@ -35,6 +36,13 @@ from posteriori.adapters._numpyro_sites import (
 SMALL_SITE = 256
 # Two traces of one model agree to this share, in double precision.
 SAME_DENSITY = 1e-6
+# Up to this size, optimising a sampler takes longer than its draws.
+FEW_COORDINATES = 50
+SUMMING_ADVICE = (
+    "If each belongs to one observation, as a mixture's labels do, sum it out with "
+    "dist.MixtureSameFamily or dist.MixtureGeneral. Mask missing outcomes with handlers.mask in "
+    "place of obs_mask, and get them from post.predict."
+)
 
 
 def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
@@ -70,15 +78,18 @@ def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
         improper={name for name in space.supports if not survey.is_proper(name)},
         factors=[name for name, site in sites.items() if is_factor(site)],
     )
+    observed_terms, unobserved = (
+        BatchedPart(traced, operator.itemgetter(key)) for key in ("observed", "unobserved")
+    )
     structure = Structure(
         latent=latent,
-        pointwise=pointwise_of(
-            observed, BatchedPart(traced, operator.itemgetter("observed")), space.layout
-        ),
+        pointwise=pointwise_of(observed, observed_terms, space.layout),
+        remainder=remainder_of(observed, observed_terms, unobserved, space.layout),
         deterministics=_deterministics(traced, [k for k in named if k in derived], space.layout),
         annotations=annotations_of(observed, {name: survey.dims(name) for name in named}, places),
     )
     target = JaxModel(traced, space, structure)
+    target.summing_advice = SUMMING_ADVICE
     target.proper = not latent.improper
     distributions = [site["fn"] for site in sites.values() if site["type"] == "sample"]
     target.normalised = target.proper and all(map(keeps_its_constants, distributions))
@@ -128,6 +139,7 @@ class Program:
             # Inside the supports +inf is overflow in NumPyro's formulas, and no slip of the user's.
             "density": jnp.where(total == np.inf, np.nan, total),
             "latent": {name: sums[name] for name in self.parameters},
+            "unobserved": sum(term for name, term in sums.items() if not is_observed(sites[name])),
             "observed": {name: terms[name] for name, site in sites.items() if is_observed(site)},
             "deterministic": {
                 name: site["value"]
@@ -189,13 +201,16 @@ class LatentSites:
 
     @functools.cached_property
     def _ancestral(self) -> BatchedPart:
-        return BatchedPart(Traced(self._program.ancestral_draw, np.array(0)), lambda both: both)
+        return self._sampler(Traced(self._program.ancestral_draw, np.array(0)))
 
     @functools.cached_property
     def _conditional(self) -> BatchedPart:
         names = [name for name in self.space.supports if name not in self.undrawable]
         draws = functools.partial(self._program.conditional_draws, names)
-        return BatchedPart(Traced(draws, (np.array(0), self._traced.example)), lambda both: both)
+        return self._sampler(Traced(draws, (np.array(0), self._traced.example)))
+
+    def _sampler(self, traced: Traced) -> BatchedPart:
+        return BatchedPart(traced, lambda both: both, optimise=self.space.dim > FEW_COORDINATES)
 
     def draw_term(self, name: str, values: Values, rng: np.random.Generator) -> Array:
         given = {other: values[other] for other in self.space.supports}

@@ -10,11 +10,16 @@ from posteriori._model.model import Model
 from posteriori._model.user_density import UserDensity
 from posteriori._space.space import Space
 from posteriori.adapters._adapted import AdaptedModel
-from posteriori.adapters._pymc_graphs import Batched, as_log_densities
+from posteriori.adapters._pymc_graphs import Batched
 from posteriori.adapters._pymc_priors import is_discrete, laws
 from posteriori.adapters._pymc_structure import Graphs, PresentStructure
 from posteriori.adapters._pymc_supports import log_share, support_of
 from posteriori.adapters._shared import refuse_atom
+
+SUMMING_ADVICE = (
+    "If each belongs to one observation, as a mixture's labels do, sum it out with pm.Mixture. "
+    "Leave out the rows whose outcomes are missing, and get those from post.predict."
+)
 
 
 def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
@@ -60,6 +65,7 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
     )
     gradient = None if any(map(is_discrete, free)) else _gradient(values, joint, mode)
     target = AdaptedModel(kernel, gradient, PresentStructure(graphs))
+    target.summing_advice = SUMMING_ADVICE
     target.proper = not (graphs.improper or any(law.lacks_constants for law in law_of.values()))
     own = not model.potentials and all(law.is_pymcs_own for law in law_of.values())
     target.normalised = target.proper and own
@@ -70,9 +76,7 @@ def _joint(graphs: Graphs) -> Any:
     """The joint log density, in terms of the natural values."""
     import pytensor.tensor as pt
 
-    terms = [*graphs.terms.values(), *graphs.potentials]
-    constant = -np.nansum([*graphs.log_shares.values()])
-    joint = pt.add(*as_log_densities([term.sum() for term in terms]), np.float64(constant))
+    joint = graphs.total(graphs.terms)
     # Inside the supports +inf is overflow in PyMC's formulas, and no slip of the user's.
     return pt.switch(pt.eq(joint, np.inf), np.nan, joint)
 

@@ -1,7 +1,7 @@
 """What a PyMC model holds beyond its density: terms, deterministics, labels and data."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from posteriori.adapters._adapted import (
     annotations_of,
     factor_obstacle,
     pointwise_of,
+    remainder_of,
 )
 from posteriori.adapters._pymc_draws import Sampler, sampler_of
 from posteriori.adapters._pymc_graphs import (
@@ -68,6 +69,14 @@ class Graphs:
         )
         self.terms = {v.name: term for v, term in zip(model.basic_RVs, terms, strict=True)}
         self.potentials = replace_rvs_by_values(model.potentials, rvs_to_values=self.known)
+
+    def total(self, names: Iterable[str]) -> Any:
+        """The sum of these variables' terms and of the potentials, with the cut priors rescaled."""
+        import pytensor.tensor as pt
+
+        terms = [*(self.terms[name] for name in names), *self.potentials]
+        constant = -np.nansum([*self.log_shares.values()])
+        return pt.add(*as_log_densities([term.sum() for term in terms]), np.float64(constant))
 
 
 class PresentStructure:
@@ -150,9 +159,12 @@ def _structure(graphs: Graphs, data: Data) -> Structure:
 
     dims = {v.name: _axes(model, v) for v in (*graphs.free, *graphs.deterministics)}
     coords = {axis: _labels(labels) for axis, labels in model.coords.items() if labels is not None}
+    terms = Outputs(graphs, data, observed_terms)
+    unobserved = Outputs(graphs, data, lambda: {"total": graphs.total(layout.shapes)})
     return Structure(
         latent=FreeVariables(graphs, data),
-        pointwise=pointwise_of(observed, Outputs(graphs, data, observed_terms), layout),
+        pointwise=pointwise_of(observed, terms, layout),
+        remainder=remainder_of(observed, terms, lambda values: unobserved(values)["total"], layout),
         deterministics={v.name: _deterministic(graphs, data, v) for v in graphs.deterministics},
         annotations=annotations_of(observed, dims, coords),
     )

@@ -17,6 +17,9 @@ def prior_of(priors, seed=0):
         (stats.poisson(0.1), True, True),
         (stats.invgamma(4), True, True),
         (stats.lognorm(1), True, True),
+        (stats.gamma(0.01), True, True),
+        (stats.multivariate_t(np.zeros(2), df=2), True, False),
+        (stats.invgamma(1e-3), False, False),
         (stats.invgamma(2), True, False),
         (stats.t(2), True, False),
         (stats.zipf(3), True, False),
@@ -26,8 +29,8 @@ def prior_of(priors, seed=0):
 )
 def test_only_a_missing_moment_has_an_infinite_error(distribution, has_mean, has_sd, seed):
     prior = prior_of({"x": distribution}, seed)
-    assert np.isfinite(prior.mean("x").error) == has_mean
-    assert np.isfinite(prior.sd("x").error) == has_sd
+    assert np.isfinite(prior.mean("x").error).any() == has_mean
+    assert np.isfinite(prior.sd("x").error).any() == has_sd
     assert prior.converged == has_sd
 
 
