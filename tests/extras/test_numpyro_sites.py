@@ -147,6 +147,23 @@ def test_a_likelihood_that_is_only_a_factor_has_no_terms():
     assert set(po.infer(target, rng=0).to_arviz(5).children) == {"posterior"}
 
 
+def test_a_soft_constraint_is_not_dropped_from_the_prior():
+    def model():
+        sample("centred", dist.Normal(0, 0.1), obs=sample("x", dist.Normal(np.zeros(3))).sum())
+
+    with pytest.raises(po.TargetError, match="centred may be part of the prior"):
+        po.prior(from_numpyro(model))
+
+
+def test_a_plate_may_have_a_name_that_arviz_keeps():
+    def model():
+        with plate("draw", 2):
+            sample("x", dist.Normal())
+
+    data = po.infer(from_numpyro(model), rng=0).to_arviz(5)
+    assert data.posterior["x"].dims == ("chain", "draw", "draw_")
+
+
 def test_a_scaled_prior_is_not_drawn_from():
     target = from_numpyro(handlers.scale(several, 2.0))
     with pytest.raises(po.TargetError, match="prior of mu cannot be drawn"):

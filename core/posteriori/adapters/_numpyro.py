@@ -76,7 +76,9 @@ def from_numpyro(model: Function, /, *args: Any, **kwargs: Any) -> Model:
         traced,
         space,
         improper={name for name in space.supports if not survey.is_proper(name)},
-        factors=[name for name, site in sites.items() if is_factor(site)],
+        # A site that observes a function of the parameters may be a soft constraint on them.
+        factors=[name for name, site in sites.items() if is_factor(site)]
+        + [variable.name for variable in observed if variable.data is None],
     )
     observed_terms, unobserved = (
         BatchedPart(traced, operator.itemgetter(key)) for key in ("observed", "unobserved")
@@ -187,7 +189,7 @@ class LatentSites:
         self, program: Program, traced: Traced, space: Space, improper: set[str], factors: list[str]
     ) -> None:
         self.space, self.improper, self.undrawable = space, improper, improper
-        self.obstacle = factor_obstacle(factors, "factor")
+        self.obstacle = factor_obstacle(factors, "site")
         self._program, self._traced = program, traced
         self._log_terms = BatchedPart(traced, operator.itemgetter("latent"))
 
