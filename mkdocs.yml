@@ -12,6 +12,7 @@ nav:
       - figures.md
       - costly-likelihoods.md
       - coming-from.md
+      - adapters.md
   - Methods:
       - methods.md
       - modes.md

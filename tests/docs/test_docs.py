@@ -1,5 +1,6 @@
 """Every `python` block of the README and the manual runs, one page to a fresh interpreter."""
 
+import inspect
 import os
 import re
 import runpy
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 from posteriori import toolkit
 
@@ -55,3 +57,30 @@ def test_importing_loads_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not heavy & set(loaded.stdout.split())
+
+
+def analysis_of(name):
+    """What an example's `main` gives, once it is seen to be as short as the manual says."""
+    main = runpy.run_path(str(ROOT / "examples" / name))["main"]
+    assert len(inspect.getsourcelines(main)[0]) < 25
+    return main()
+
+
+def test_the_robust_regression_wins_and_finds_the_slope(capsys):
+    tail, ranking, best, figures = analysis_of("outlier.py")
+    pyplot.close("all")
+    assert tail.value < 0.02
+    assert [*ranking] == ["robust", "normal"]
+    assert ranking["robust"]["weight"] > 0.9
+    assert abs(best.mean("slope").value - 0.5) < 3 * best.sd("slope").value < 0.15
+    assert len(figures) == 2
+    assert r"\begin{tabular}" in capsys.readouterr().out
+
+
+def test_the_period_is_found_and_drawn(capsys):
+    post, figures = analysis_of("period.py")
+    pyplot.close("all")
+    assert post.converged
+    assert abs(post.mean("period").value - 17.3) < 3 * post.sd("period").value < 0.5
+    assert len(figures) == 3
+    assert "$P$ (d)" in capsys.readouterr().out

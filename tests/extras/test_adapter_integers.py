@@ -199,6 +199,6 @@ def test_every_pymc_prior_that_is_vouched_for_is_tested():
 def test_too_many_labels_are_refused():
     in_pymc = from_pymc(pymc_model(lambda: pm.Bernoulli("z", pm.Beta("p", 1, 1), shape=40)))
     in_numpyro = from_numpyro(lambda: numpyro.sample("z", dist.Bernoulli(np.full(40, 0.5))))
-    for target in (in_pymc, in_numpyro):
-        with pytest.raises(po.TargetError, match="joint states"):
+    for target, advice in ((in_pymc, "pm.Mixture"), (in_numpyro, "MixtureSameFamily")):
+        with pytest.raises(po.TargetError, match=f"joint states.*{advice}"):
             po.infer(target)

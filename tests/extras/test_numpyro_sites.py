@@ -195,3 +195,13 @@ def test_a_model_that_reads_a_loops_variable_keeps_what_it_read():
     assert target.pointwise(np.zeros((1, 1))) == pytest.approx(stats.norm.logpdf(0))
     with pytest.raises(po.TargetError, match="priors have changed"):
         po.prior(target)
+
+
+def test_a_refit_is_not_misled_where_a_term_is_huge():
+    def model():
+        root = sample("root", dist.LKJCholesky(2, 2.0))
+        sample("y", dist.MultivariateNormal(0, scale_tril=root), obs=Y)
+
+    found = po.infer(from_numpyro(model), rng=0).loo()
+    assert found.refitted
+    assert found.converged

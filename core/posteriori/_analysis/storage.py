@@ -23,7 +23,7 @@ from posteriori._base.types import Array
 from posteriori._estimation.chains import Chained
 from posteriori._estimation.designs import Deterministic, Enumerated, Independent, Replicated
 from posteriori._estimation.prior_record import PriorRecord
-from posteriori._estimation.quantities import Names
+from posteriori._estimation.quantities import Names, left_out_notes
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import Design, WeightedSample
@@ -192,6 +192,7 @@ def _solution(saved: Mapping[str, Any]) -> Solution:
         frozenset(saved["poles"]),
         saved.get("unsaved", ()),
         saved.get("generated", False),
+        left_out_notes(saved["details"]),
     )
     return Solution(
         samples=_sample_table(saved["sheet"], names, bool(records)),

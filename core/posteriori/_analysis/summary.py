@@ -288,11 +288,12 @@ def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float
         ends = Estimate(*shortest_intervals(weighted, table, as_mass(hdi)))
         columns |= {"hdi low": ends[0], "hdi high": ends[1]}
         interval = Interval(f"{level_title(hdi)} HDI", ends[0], found[:, -1], ends[1])
+    left_out = [note for name, note in names.left_out.items() if name not in names.layout.shapes]
     return Summary(
         verdict(solution),
         [names.layout.labels[row] for row in rows],
         columns,
-        [*_evidence_lines(solution), ERROR_NOTE],
+        [*left_out, *_evidence_lines(solution), ERROR_NOTE],
         caveat=_caveat(solution),
         interval=interval,
         is_whole=[*map(are_whole, table)],

@@ -32,6 +32,15 @@ Selection = str | Iterable[str] | None
 Rows = tuple[Array, tuple[int, ...]]
 
 
+def left_out_notes(details: Mapping[str, Any]) -> dict[str, str]:
+    """`Names.left_out`, from a run's details."""
+    return {
+        name: f"{name}, of shape {shape}, was too large to keep. It is in to_arviz(), and "
+        f"target.deterministics[{name!r}] is a vectorized function for derive or predict."
+        for name, shape in details.get("too_large", {}).items()
+    } | {name: f"{name} was left out. {why}" for name, why in details.get("undefined", {}).items()}
+
+
 @attrs.frozen(eq=False, slots=False)
 class Names:
     """What the rows of a Posterior's table are called.
@@ -54,6 +63,8 @@ class Names:
         The fixed values that a saved file could not hold.
     has_generated
         Whether a derived quantity was drawn at random, so that a rule's nodes cannot judge one.
+    left_out
+        For each of the model's deterministics that is no derived quantity, a note that says why.
     """
 
     layout: Layout
@@ -65,6 +76,7 @@ class Names:
     poles: frozenset[str] = frozenset()
     unsaved: tuple[str, ...] = ()
     has_generated: bool = False
+    left_out: Mapping[str, str] = frozendict()
 
     @classmethod
     def of(cls, space: Space) -> Names:
@@ -98,6 +110,8 @@ class Names:
         return self.selected(sorted(self.integers)) if self.integers else []
 
     def unknown(self, name: str) -> TargetError:
+        if name in self.left_out:
+            return TargetError(self.left_out[name])
         if name in self.unsaved:
             return TargetError(
                 f"The fixed value {name!r} was not saved, since a file holds only numbers, arrays "

@@ -11,6 +11,7 @@ import numpy as np
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
 from posteriori._estimation.expectations import with_derived
+from posteriori._estimation.quantities import left_out_notes
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.solution import Solution
 from posteriori._model.protocols import Target
@@ -58,7 +59,9 @@ def with_deterministics(solution: Solution, target: Target) -> Solution:
         solution = attrs.evolve(solution, interpolation=fresh)
     left_out = {"too_large": too_large, "undefined": undefined}
     details = {**fitted.details, **{key: found for key, found in left_out.items() if found}}
-    return attrs.evolve(solution if kept else fitted, details=details)
+    solution = solution if kept else fitted
+    names = attrs.evolve(solution.names, left_out=left_out_notes(details))
+    return attrs.evolve(solution, details=details, names=names)
 
 
 def _shape_of(function: OfRows, solution: Solution) -> tuple[int, ...]:

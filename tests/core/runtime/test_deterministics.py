@@ -15,6 +15,9 @@ def test_the_smallest_are_kept_in_the_models_order():
     post = fit(wide=lambda rows: rows * np.ones(120), some=lambda rows: rows * np.ones(20), one=abs)
     assert list(post.draws(1)) == ["x", "some", "one"]
     assert post.details["too_large"] == {"wide": (120,)}
+    assert "wide, of shape (120,), was too large" in repr(post)
+    with pytest.raises(po.TargetError, match="to_arviz"):
+        post.mean("wide")
 
 
 @pytest.mark.parametrize(

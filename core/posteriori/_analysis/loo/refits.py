@@ -57,9 +57,15 @@ class Refits:
         # Under a flat prior a run gives no evidence, so the priors then go inside the density.
         self._priors = solution.priors if solution.proper else None
 
+    @np.errstate(all="ignore")
     def _rest(self, rows: Array, terms: Array) -> Array:
         """All of the log density but the terms, the Jacobian and the priors that are kept apart."""
         target, priors = self._target, self._solution.priors
+        remainder = getattr(target, "remainder", None)
+        # A difference, as below, is mere rounding wherever a term is huge.
+        if remainder and self._terms is getattr(target, "pointwise", None):
+            found = remainder(rows)
+            return np.asarray(found - self._priors.of_rows(rows) if self._priors else found)
         points = target.space.unconstrain(rows)
         rest = target.log_density(points) - target.space.log_jacobian(points) - terms.sum(1)
         log_prior = priors.of_rows(rows) if priors else np.full(len(rows), np.nan)

@@ -20,6 +20,11 @@ PROFILES = 4
 # A smooth profile's curvature changes its sign at most so often. Less than this share of the log
 # density is rounding, and has no sign.
 MOST_INFLECTIONS, ROUNDING = 4, 1e-9
+SUMMING_ADVICE = (
+    "If each belongs to one observation, as a mixture's labels do, sum it out there with "
+    "scipy.special.logsumexp. For inclusion indicators, give the coefficients a spike-and-slab "
+    "po.mixture. Leave out missing outcomes, and get them from post.predict."
+)
 
 
 class Plan(NamedTuple):
@@ -46,7 +51,7 @@ def plan_for(target: MonitoredTarget, rng: np.random.Generator) -> Plan:
         return whole
     plan = Plan(*([e for e in entries if (e.size <= FEW_VALUES) is few] for few in (True, False)))
     if plan.states > MOST_STATES:
-        raise _too_many(target.space, whole.states)
+        raise _too_many(target, whole.states)
     for entry in plan.smoothed:
         longer = Plan([*plan.listed, entry], [e for e in plan.smoothed if e is not entry])
         if longer.states <= MOST_STATES and _is_rugged(target, entry, rng):
@@ -54,14 +59,13 @@ def plan_for(target: MonitoredTarget, rng: np.random.Generator) -> Plan:
     return plan
 
 
-def _too_many(space: Space, states: float) -> TargetError:
+def _too_many(target: MonitoredTarget, states: float) -> TargetError:
     count = f"{states:.3g}" if states < math.inf else "too many"
+    names = ", ".join(sorted(target.space.layout.integers))
     return TargetError(
-        f"The discrete parameters {', '.join(sorted(space.layout.integers))} have {count} joint "
-        f"states, and at most {MOST_STATES:,} can be summed at each point. If each belongs to one "
-        "observation, as a mixture's labels do, sum it out there with scipy.special.logsumexp. For "
-        "inclusion indicators, give the coefficients a spike-and-slab po.mixture. Leave out "
-        "missing outcomes, and get them from post.predict."
+        f"The discrete parameters {names} have {count} joint states, and at most {MOST_STATES:,} "
+        "can be summed at each point. "
+        + (getattr(target.target, "summing_advice", None) or SUMMING_ADVICE)
     )
 
 
