@@ -62,7 +62,10 @@ def ruled(seed, size=49):
 
     def fill(replicates, size, rng):
         n = replicates * size
-        between = np.column_stack([rng.normal(0.9, MU.std(), n), np.log(rng.gamma(5, 1 / 3, n))])
+        # Each replicate is a Latin hypercube, as evenly spread as the built-in rules' points.
+        strata = rng.permuted(np.tile(np.arange(size), (2, replicates, 1)), axis=2)
+        levels = (strata.reshape(2, n) + rng.random((2, n))) / size
+        between = np.column_stack([MU.ppf(levels[0]), np.log(RATE.ppf(levels[1]))])
         return between, np.zeros(n), np.zeros((1, n))
 
     return po.Posterior.from_rule(TARGET, points, logs, coarse, fill=fill)

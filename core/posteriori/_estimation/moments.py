@@ -59,6 +59,8 @@ def moments(weighted: WeightedSample, table: Array) -> Array:
             if of_variance > NO_MEAN and of_mean > NO_MEAN_ERROR:
                 found[1, i] = np.inf
             if of_variance > NO_VARIANCE:
+                # What lies past the largest term of such a tail is about as much again.
+                found[1, i] += (weighted.weights * np.abs(table[i] - found[0, i])).max()
                 found[3, i] = np.inf
     if (events := ((table == 0) | (table == 1)).all(1)).any():
         value, error = weighted.probabilities(table[events])

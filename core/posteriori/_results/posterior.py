@@ -390,6 +390,8 @@ class Posterior(Presentation):
                 "best_fit climbs the model's density, which this Posterior no longer has, as after "
                 "load or with_priors. Use post.modes, or po.maximize(target, start=post)."
             )
+        if solution.names.integers:
+            raise TargetError("best_fit serves continuous parameters. Use post.modes[0].values.")
         if "best_fit" not in source.answers:
             start = (
                 max(self.modes, key=lambda mode: mode.log_density).values if self.modes else self

@@ -1,4 +1,4 @@
-"""Files in format version 1, which every release must open. Never write them again."""
+"""Files in each format version, which every release must open. Never write them again."""
 
 from pathlib import Path
 
@@ -33,3 +33,13 @@ def test_version_1_opens_and_answers(design):
     found = [post.mean("mu"), post.sd("rate"), post.quantile("pair[1]", 0.5), other.mean("mu")]
     assert [estimate.value for estimate in found] == pytest.approx(ANSWERS[design], rel=1e-9)
     assert all(0 < estimate.error < np.inf for estimate in found)
+
+
+def test_version_2_opens_with_its_integers_and_labels():
+    post = po.load(Path(__file__).parents[2] / "data" / "posterior_v2_integers.npz")
+    masses = stats.binom(4, 0.5).pmf(range(5)) * stats.poisson.pmf(3, np.arange(1, 6))
+    assert post.log_evidence.value == pytest.approx(np.log(masses.sum()))
+    assert post.probability(lambda k: k == 2).value == pytest.approx(masses[2] / masses.sum())
+    assert post.draws(5, 0)["k"].dtype == np.int64
+    labels = post._solution.annotations
+    assert (labels.dims, labels.coords["day"].tolist()) == ({"y": ("day",)}, ["Mon"])
