@@ -13,7 +13,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import log_sum_exp
 from posteriori_plugins.distributions.features import LEADING
-from posteriori_plugins.distributions.triangular import TriangularMap
+from posteriori_plugins.distributions.triangular import TriangularMap, log_product
 
 # Each of the two heavy-tailed copies has a sixteenth of the normal's weight. Without them a map
 # could not learn of the tails that it misses.
@@ -47,10 +47,14 @@ def latent_log_densities(latent: po.Array) -> tuple[po.Array, po.Array]:
     plain = squares.sum(0) / -2 - len(z) * LOG_ROOT_2PI
     logs = [plain]
     for count, c, a in _copies(len(z)):
-        sinh = z[:count] * (c / a)
-        terms = np.square(np.arcsinh(sinh) / c) + np.log1p(np.square(sinh))
+        # Without AVX-512, NumPy's arcsinh and log1p are several times slower than its log.
+        sinh_squared = squares[:count] * (c / a) ** 2
+        cosh = np.sqrt(1 + sinh_squared)
+        terms = np.square(np.log(cosh + np.sqrt(sinh_squared))).sum(0) / c**2 + 2 * log_product(
+            cosh
+        )
         constant = len(z) * LOG_ROOT_2PI + count * math.log(a) + math.log(NORMAL_PER_COPY)
-        logs.append((terms.sum(0) + squares[count:].sum(0)) / -2 - constant)
+        logs.append((terms + squares[count:].sum(0)) / -2 - constant)
     return plain, log_sum_exp(logs) - math.log1p(COPIES / NORMAL_PER_COPY)
 
 

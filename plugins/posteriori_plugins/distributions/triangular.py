@@ -29,6 +29,8 @@ ROLES = 6
 LOG_SCALE_RANGE = (-40, 20)
 # Bounds on a tail's log power. Much lighter tails would also pull in the defensive components.
 LIGHTEST_TAIL, HEAVIEST_TAIL = 0.6, 1.8
+# Well inside the range of floats, so that no partial product is likely to have lost digits.
+LARGEST_LOG_PRODUCT = 300.0
 
 
 class Pullback(NamedTuple):
@@ -62,6 +64,15 @@ def _tail_powers(log_powers: po.Array, side: po.Array) -> po.Array:
     return np.asarray(left + (right - left) * (side > 0))
 
 
+def log_product(factors: po.Array) -> po.Array:
+    """The sum of the logs of each column, by one log wherever floats can hold the product."""
+    with np.errstate(over="ignore", under="ignore", divide="ignore", invalid="ignore"):
+        found: po.Array = np.log(factors.prod(0))
+        if len(extreme := np.flatnonzero(~(np.abs(found) < LARGEST_LOG_PRODUCT))):
+            found[extreme] = np.log(factors[:, extreme]).sum(0)
+    return found
+
+
 def pull_back(u: po.Array, products: po.Array, coefficients: po.Array) -> Pullback:
     """Whitened coordinates to normal ones, given the features' values."""
     used = np.flatnonzero(coefficients.any((0, 1)))
@@ -71,11 +82,14 @@ def pull_back(u: po.Array, products: po.Array, coefficients: po.Array) -> Pullba
     inverse_scale = np.exp(-np.clip(log_scale, *LOG_SCALE_RANGE))
     scaled = (u - shift) * inverse_scale
     r = scaled - bend
-    t = np.arcsinh(r) - constants[SKEW]
+    # Without AVX-512, NumPy's arcsinh and sinh are several times slower than its log and exp.
+    hypot_squared = 1 + r * r
+    hypot = np.sqrt(hypot_squared)
+    t = np.copysign(np.log(hypot + np.abs(r)), r) - constants[SKEW]
     power = _tail_powers(constants[RIGHT:], t)
-    sinh = np.sinh(np.clip(power * t, -150, 150))
-    cosh, hypot_squared = np.sqrt(1 + sinh * sinh), 1 + r * r
-    log_det = np.log(cosh * inverse_scale / np.sqrt(hypot_squared)).sum(0)
+    grown = np.exp(np.clip(power * t, -150, 150))
+    cosh = (grown + 1 / grown) / 2
+    sinh, log_det = grown - cosh, log_product(cosh * inverse_scale / hypot)
     return Pullback(sinh / power, log_det, scaled, r, inverse_scale, t, power, cosh, hypot_squared)
 
 

@@ -184,6 +184,19 @@ class _Tail(TargetView):
         return np.where(found >= self._level + self._fit.log_density(points), found, -np.inf)
 
 
+class _Remembered:
+    """A distribution that keeps its last answer, since every nested tail asks for the same."""
+
+    def __init__(self, distribution: po.Distribution) -> None:
+        self._distribution, self.sample = distribution, distribution.sample
+        self._points = self._found = np.empty(0)
+
+    def log_density(self, points: po.Array) -> po.Array:
+        if not np.array_equal(points, self._points):
+            self._points, self._found = points.copy(), self._distribution.log_density(points)
+        return self._found
+
+
 def _with_tails(
     warmup: Warmup, chains: int, rng: np.random.Generator, stop: po.Stop
 ) -> MixtureDistribution:
@@ -193,7 +206,7 @@ def _with_tails(
     multilevel splitting, some are confined to the worst covered tenth, then to a tenth of that.
     """
     bulk = warmup.mixture
-    fit, target, start = bulk.approximation, bulk.path.target, bulk.path.start
+    fit, target, start = bulk.approximation, bulk.path.target, _Remembered(bulk.path.start)
     cover = MixtureDistribution([fit, start], np.array([2, 1]))
     ceiling = np.median(warmup.held.log_target - cover.log_density(warmup.held.points)) + COVERED
     for level, weight in enumerate(TAIL_WEIGHTS):
