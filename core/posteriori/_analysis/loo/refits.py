@@ -26,6 +26,8 @@ from posteriori._model.user_density import UserDensity
 # From rows of natural values to the terms `(points, observations)`.
 type RowTerms = Callable[[Array], Array]
 
+# A refit is held to this many times the fit's `tol`, which is still less than reweighting is.
+SLACK = 2
 # So many draws are pushed this many times as far from the mean, to find walls. So many of the
 # lines that meet one are bisected, so often.
 PROBES, PUSH, MOST_LINES, BISECTIONS = 32, 4.0, 8, 20
@@ -75,7 +77,7 @@ class Refits:
 
     def evidence(self, omit: int | None) -> tuple[Estimate, list[Diagnostic]]:
         """The log evidence without an observation, and the reasons to doubt it."""
-        target, tol = self._target, self._solution.tol or DEFAULT_TOL
+        target, tol = self._target, SLACK * (self._solution.tol or DEFAULT_TOL)
         kernel = getattr(target, "kernel", None)
         is_whole = isinstance(kernel, PointwiseDensity) and self._terms == kernel.terms
         rest = None if is_whole and self._priors else self._rest
