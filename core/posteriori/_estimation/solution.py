@@ -18,7 +18,7 @@ from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.source import Learnt, Source
-from posteriori._estimation.weighted_sample import WeightedSample
+from posteriori._estimation.weighted_sample import EPSILON, WeightedSample
 from posteriori._model.annotations import Annotations
 lazy from posteriori._priors.joint import Priors
 
@@ -43,6 +43,8 @@ class Solution:
         What `describe_modes` gave, and a few words on how hard they were looked for.
     priors, prior_records
         What reweighting needs: the model's priors, or what a saved file keeps of them.
+    means
+        Of the flattened parameters, if the method knows them better than its points do.
     source
         The model, unless the result was loaded or its weights are no longer the model's.
     """
@@ -61,6 +63,7 @@ class Solution:
     tol: float | None = None
     modes: Mapping[str, Array] | None = None
     search: str = ""
+    means: Estimate | None = None
     source: Source | None = None
     learnt: Learnt | None = None
     annotations: Annotations = attrs.field(factory=Annotations)
@@ -74,6 +77,7 @@ class Solution:
         self,
         diagnostics: Iterable[Diagnostic | str] = (),
         log_evidence: Estimate | None = None,
+        means: Estimate | None = None,
         **details: Any,
     ) -> Solution:
         """A copy with more diagnostics or details, or with other evidence."""
@@ -81,6 +85,7 @@ class Solution:
             self,
             diagnostics=(*self.diagnostics, *as_diagnostics(diagnostics)),
             log_evidence=log_evidence or self.log_evidence,
+            means=self.means if means is None else means,
             details={**self.details, **details},
         )
 
@@ -145,9 +150,16 @@ class Solution:
 
     @functools.cached_property
     def _moments(self) -> tuple[Array, ...]:
-        if not self.names.circles:
-            return self.weighted.own_moments
-        return self.weighted.moments(self.names.unwrapped(self.weighted.table, self.weights))
+        weighted, circles = self.weighted, self.names.circles
+        found = weighted.own_moments
+        if circles:
+            found = weighted.moments(self.names.unwrapped(weighted.table, self.weights))
+        if self.means is None:
+            return found
+        on_a_line = np.isin(np.arange(len(found[0])), [*circles], invert=True)
+        floor = (weighted.noise + 4 * EPSILON) * found[2] + 4 * EPSILON * np.abs(found[0])
+        given = np.where(on_a_line, [self.means.value, self.means.error + floor], found[:2])
+        return (*given, *found[2:])
 
     @functools.cached_property
     def named_moments(self) -> Array:

@@ -1,0 +1,58 @@
+"""The coordinates in which the chains move, where the target is as near to a standard normal as can be."""
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori_plugins.hamiltonian.hierarchy import Frame, HierarchyMap, fit_hierarchy
+from posteriori_plugins.hamiltonian.metric import Metric
+
+# One chain in so many is held back, to judge whether the hierarchy's map helps.
+HELD_BACK = 4
+# The map costs time at every step, so it must cut the divergence to this share.
+CLEAR_WIN = 0.9
+
+
+@attrs.frozen(eq=False)
+class Coordinates:
+    """From latent points z through a metric, and then a hierarchy's map if any, to free points."""
+
+    metric: Metric
+    hierarchy: HierarchyMap | None = None
+
+    def forward(self, latent: po.Array) -> tuple[po.Array, po.Array | float, Frame | None]:
+        """The free points, the varying part of the log Jacobian, and what `pull` needs."""
+        y = self.metric.mean + self.metric.push(latent)
+        return self.hierarchy.forward(y) if self.hierarchy else (y, 0.0, None)
+
+    def pull(self, gradients: po.Array, frame: Frame | None) -> po.Array:
+        """The gradient of the latent points' log density."""
+        if self.hierarchy and frame:
+            gradients = self.hierarchy.pull(gradients, frame)
+        return self.metric.pull(gradients)
+
+    def inverse(self, points: po.Array) -> tuple[po.Array, Frame | None]:
+        y, frame = self.hierarchy.inverse(points) if self.hierarchy else (points, None)
+        return self.metric.inverse(y), frame
+
+    def divergence(self, points: po.Array, gradients: po.Array) -> float:
+        """Fisher's, from the standard normal, at some draws."""
+        latent, frame = self.inverse(points)
+        return float(np.square(latent + self.pull(gradients, frame)).sum(1).mean())
+
+
+def fit_coordinates(
+    space: po.Space, points: po.Array, gradients: po.Array, rng: np.random.Generator
+) -> Coordinates:
+    """A low-rank metric, under a hierarchy's map if that does better on chains that it has not seen."""
+    held = np.arange(len(points)) % HELD_BACK == 0
+    seen = points[~held], gradients[~held]
+    if hierarchy := fit_hierarchy(space, *seen):
+        y, frame = hierarchy.inverse(seen[0])
+        pulled = hierarchy.pull(seen[1], frame)
+        if np.isfinite(y).all() and np.isfinite(pulled).all():
+            nested = Coordinates(Metric.low_rank(y, pulled, rng), hierarchy)
+            plain = Coordinates(Metric.low_rank(*seen, rng))
+            ours, theirs = (c.divergence(points[held], gradients[held]) for c in (nested, plain))
+            return nested if ours < CLEAR_WIN * theirs else plain
+    return Coordinates(Metric.low_rank(points, gradients, rng))

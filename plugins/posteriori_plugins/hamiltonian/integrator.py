@@ -1,0 +1,136 @@
+"""The Hamiltonian integrator."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+import posteriori as po
+from posteriori.toolkit import StagedIntegrator, value_and_gradient
+from posteriori_plugins.approximation.given import distribution_of
+from posteriori_plugins.hamiltonian.evidence import Evidence
+from posteriori_plugins.hamiltonian.sampling import Sampling
+from posteriori_plugins.hamiltonian.separable import Tabulated, is_separable
+from posteriori_plugins.hamiltonian.warmup import Tuned, warm_up
+
+WARMUP_SHARE = 0.5
+# A start is drawn again, so many times at most, until it has a density and a gradient.
+MOST_DRAWS = 8
+# The short steps may diverge on this many times `tol` of their trajectories, where `tol` counts as
+# between the two limits. Otherwise the step is cut by the factor, so many times at most.
+DIVERGENT_SHARE, TOL_RANGE, CUT, MOST_CUTS = 0.5, (0.005, 0.03), 0.6, 4
+# Chains that would need this many times the budget to mix are given up.
+HOPELESS = 3.0
+# The evidence may lengthen the run by this factor. If that is too little it is withheld, and is
+# among the details if its error is below the second number.
+EVIDENCE_EFFORT, ROUGH_EVIDENCE = 1.5, 0.2
+
+
+@attrs.frozen(kw_only=True)
+class Hamiltonian(StagedIntegrator):
+    """Hamiltonian Monte Carlo, with many chains in each batch and nothing to tune.
+
+    A warm-up fits a diagonal plus low-rank metric and a hierarchy's map to the chains' gradients,
+    and chooses the step and the trajectory's length. All of that is then frozen. The gradients are
+    control variates for the means. The evidence comes from bridge sampling, and is withheld where
+    that cannot meet `tol`. Time and memory grow linearly with the dimension.
+
+    It needs a gradient, or else priors and a likelihood with one coordinate in each term.
+
+    Parameters
+    ----------
+    start
+        An Approximator or its name, or a `Distribution` of free points, from which the chains
+        start. By default an earlier stage's proposal, or else `Pathfinder`.
+    chains
+        How many move in each batch.
+    nested
+        Whether they may move in the coordinates of a nested Laplace map.
+
+    References
+    ----------
+    Hoffman, Radul and Sountsov (2021), AISTATS 130, 3907-3915, for tuning across many chains.
+    """
+
+    start: Any = None
+    chains: int = attrs.field(default=32, validator=[attrs.validators.instance_of(int), attrs.validators.ge(8)])
+    nested: bool = True
+
+    @np.errstate(all="ignore")
+    def run(
+        self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
+    ) -> po.State:
+        is_exact = getattr(target, "gradient", None) is not None
+        if not (is_exact or is_separable(target, rng)):
+            raise po.UnsupportedTarget(
+                "Hamiltonian needs a gradient. Give gradient=, or write the density in JAX and use "
+                "po.adapters.from_jax."
+            )
+        guided = target if is_exact else Tabulated.over_the_prior(target, rng)
+        wanted = next(s for s in (self.start, state.proposal, "pathfinder") if s is not None)
+        start, doubts = distribution_of(wanted, guided, state, rng)
+        points = _first_points(guided, start, self.chains, rng)
+        guided = target if is_exact else Tabulated(target, points)
+        stop.announce("hamiltonian")
+        tuned = warm_up(guided, points, self.nested, rng, stop.within(WARMUP_SHARE * stop.remaining))
+        posterior = _sampled(target, tuned, is_exact, rng, stop)
+        return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
+
+
+def _first_points(
+    target: po.Target, start: po.Distribution, count: int, rng: np.random.Generator
+) -> po.Array:
+    found = np.empty((0, target.space.dim))
+    for _ in range(MOST_DRAWS):
+        values, gradients = value_and_gradient(target, points := start.sample(count, rng))
+        found = np.vstack([found, points[np.isfinite(values) & np.isfinite(gradients).all(1)]])
+        if len(found) >= count:
+            break
+    if len(found) < 2:
+        raise po.UnsupportedTarget(
+            f"Hardly any of {MOST_DRAWS * count} starts has a density and a gradient. Give start= "
+            "values, and declare any wall as a bound of the support."
+        )
+    return np.resize(found, (count, target.space.dim))
+
+
+def _settled(tuned: Tuned, rng: np.random.Generator, stop: po.Stop) -> tuple[Sampling, float]:
+    """The first states, by a step that is short enough, and the share that may diverge."""
+    allowed = DIVERGENT_SHARE * float(np.clip(stop.tol, *TOL_RANGE))
+    for _ in range(MOST_CUTS + 1):
+        sampling = Sampling(tuned, stop.tol)
+        if not sampling.extend(sampling.least, rng, stop) and sampling.transitions < 4:
+            raise po.BudgetExhausted("max_evaluations is too few for Hamiltonian chains.")
+        can_repeat = stop.remaining > 2 * sampling.least * sampling.cost / CUT
+        if sampling.short_divergences <= allowed or not can_repeat:
+            break
+        tuned = tuned._replace(chains=sampling.chains, step=CUT * tuned.step)
+    return sampling, allowed
+
+
+def _sampled(
+    target: po.Target, tuned: Tuned, is_exact: bool, rng: np.random.Generator, stop: po.Stop
+) -> po.Posterior:
+    sampling, allowed = _settled(tuned, rng, stop)
+    evidence, has_room, most_for_evidence = Evidence(sampling), True, None
+    while True:
+        posterior = sampling.posterior(target, is_exact=is_exact)
+        doubts = sampling.mixing()
+        shortfall = max(stop.shortfall(posterior), 1.2 * bool(doubts or stop.doubts(posterior)))
+        if shortfall <= 1 or not has_room:
+            most_for_evidence = most_for_evidence or EVIDENCE_EFFORT * sampling.transitions
+            found = evidence.estimate(rng, stop) if getattr(target, "proper", True) and not doubts else None
+            shortfall = found.error / stop.tol if found else 0
+            if found and shortfall <= 1:
+                posterior = posterior.annotated(log_evidence=found)
+            elif found and found.error < ROUGH_EVIDENCE:
+                posterior = posterior.annotated(rough_log_evidence=found)
+            if not has_room or not 1 < shortfall**2 < most_for_evidence / sampling.transitions:
+                break
+        elif sampling.transitions_to_mix() * sampling.cost > HOPELESS * stop.budget:
+            break
+        has_room = sampling.extend(sampling.next_goal(shortfall), rng, stop)
+    # The first states only had to show that it was rare. This allows for their luck.
+    if sampling.short_divergences > 2 * allowed:
+        doubts.insert(0, sampling.divergence())
+    return posterior.annotated(diagnostics=doubts)
