@@ -18,6 +18,7 @@ from posteriori._evaluation.views import TargetView
 from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
 from posteriori._methods.registry import resolve
 from posteriori._model.annotations import Annotations
+from posteriori._model.limits import refuse_if_too_wide
 from posteriori._model.model import Model, Start, start_in
 from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation
@@ -171,6 +172,7 @@ def maximize(
     """
     check_positive("search", search)
     optimizer = resolve(method, "optimizer")
+    refuse_if_too_wide(_continuous(target, "maximize").space.dim, "The covariance at a mode")
 
     def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
         monitored.search = search
@@ -179,7 +181,7 @@ def maximize(
         return mode, mode.diagnostics
 
     shared = Settings(max_evaluations, rng, progress, executor, workers, checkpoint, batch_size)
-    return execute(_started(_continuous(target, "maximize"), start), optimizer, job, shared)
+    return execute(_started(target, start), optimizer, job, shared)
 
 
 def approximate(

@@ -109,7 +109,7 @@ class Dispatcher:
         return twin
 
     def map(self, kind: str, function: BatchFunction, rows: Array) -> Array:
-        """`function(rows)`, where `kind` is "log_density", "gradient" or "hessian"."""
+        """`function(rows)`, where `kind` names it in the record, as "gradient" does."""
         if hasattr(function, "through"):
             # A chain rule stays here, whole. Only the user's function inside it is split.
             return np.asarray(function.through(self.map, rows))

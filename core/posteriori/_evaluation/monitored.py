@@ -12,6 +12,7 @@ from posteriori._base.types import Array
 from posteriori._evaluation.breakdown import INQUIRY_COST, Breakdowns
 from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
 from posteriori._evaluation.exceptions import find_sound_row, is_from_user
+from posteriori._evaluation.gradients import Scores, SideBySide, scores_where
 from posteriori._evaluation.journal import spans
 from posteriori._evaluation.prior_bound import PriorBound
 from posteriori._evaluation.views import TargetView
@@ -41,6 +42,8 @@ class MonitoredTarget(TargetView):
     ----------
     faults
         Batches of free points where the density was NaN, or raised an error that was passed over.
+    joint
+        From free points to the kernel's value and then the whole gradient, side by side; or None.
     search
         The user's factor for the effort of a search for modes.
     earlier
@@ -86,6 +89,9 @@ class MonitoredTarget(TargetView):
         self._rows_checked = not self._vectorized
         self.gradient = self._counted("gradient")
         self.hessian = self._counted("hessian")
+        self.joint = _joint_of(target) if self.gradient else None
+        self.value_and_gradient = self._value_and_gradient if self.joint else None
+        self.log_prior_gradient = getattr(target, "log_prior_gradient", None)
         self.start = getattr(target, "start", None)
         self.earlier = getattr(target, "earlier", None)
         self.priors = getattr(target, "priors", None)
@@ -161,50 +167,62 @@ class MonitoredTarget(TargetView):
         return self._bound.typical if self._bound else None
 
     def log_density(self, points: Array) -> Array:
+        return self._scores(self._as_points(points), with_gradient=False)[0]
+
+    def _value_and_gradient(self, points: Array) -> Scores:
+        values, gradients = self._scores(self._as_points(points), with_gradient=True)
+        gradients[values == -np.inf] = np.nan
+        return values, gradients
+
+    def _as_points(self, points: Array) -> Array:
         points = np.asarray(points, dtype=float)
         if points.ndim != 2 or points.shape[1] != self.space.dim:
             raise TypeError(f"log_density takes shape (n, {self.space.dim}), not {points.shape}.")
-        if not np.isfinite(points).all():
-            usable = np.isfinite(points).all(1)
-            total = np.full(len(points), -np.inf)
-            total[usable] = self.log_density(points[usable])
-            return total
-        if not len(points):
-            return np.empty(0)
+        return points
+
+    def _scores(self, points: Array, with_gradient: bool) -> Scores:
+        """The log densities and the gradients, which have no columns unless they are wanted."""
         if points.size > MOST_NUMBERS_AT_ONCE:
             blocks = spans(len(points), max(1, MOST_NUMBERS_AT_ONCE // self.space.dim))
-            return np.concatenate([self.log_density(points[block]) for block in blocks])
-        rows, total = self.model.base(points) if self.model else (points, np.zeros(len(points)))
-        if (possible := np.isfinite(total)).all():
-            return self._within_bound(points, rows, total)
-        total[~possible] = -np.inf
-        if possible.any():
-            total[possible] = self._within_bound(points[possible], rows[possible], total[possible])
-        return total
+            found = [self._scores(points[block], with_gradient) for block in blocks]
+            values, gradients = map(np.concatenate, zip(*found, strict=True))
+            return values, gradients
+        width = self.space.dim * with_gradient
+        of_finite = functools.partial(self._of_finite, width)
+        return scores_where(np.isfinite(points).all(1), of_finite, width, points)
 
-    def _within_bound(self, points: Array, rows: Array, base: Array) -> Array:
-        """The log density, taken as zero without a call where the prior rules a point out."""
+    def _of_finite(self, width: int, points: Array) -> Scores:
+        rows, base = self.model.base(points) if self.model else (points, np.zeros(len(points)))
+        within_bound = functools.partial(self._within_bound, width)
+        return scores_where(np.isfinite(base), within_bound, width, points, rows, base)
+
+    def _within_bound(self, width: int, points: Array, rows: Array, base: Array) -> Scores:
+        """The density is taken as zero without a call where the prior rules a point out."""
         excluded = self._bound.excluded(points, rows, base) if self._bound else None
         if self._breakdowns and self._breakdowns.limits:
             past = self._breakdowns.beyond(points, base)
             excluded = past if excluded is None else excluded | past
+        score = functools.partial(self._total, width)
         if excluded is None:
-            return self._total(points, rows, base)
-        total = np.full(len(points), -np.inf)
-        if (kept := ~excluded).any():
-            total[kept] = self._total(points[kept], rows[kept], base[kept])
+            return score(points, rows, base)
+        total, gradients = scores_where(~excluded, score, width, points, rows, base)
         # The prior bounds nothing until the likelihood has shown what a point must compete with.
         if self._has_only_zeros and excluded.any():
-            total[excluded] = self._total(points[excluded], rows[excluded], base[excluded])
-        return total
+            total[excluded], gradients[excluded] = score(
+                points[excluded], rows[excluded], base[excluded]
+            )
+        return total, gradients
 
     @property
     def _has_only_zeros(self) -> bool:
         """Whether every value so far is zero density, or one very low stand-in for it."""
         return self.highest == -np.inf or self.lowest == self.highest < -SENTINEL_DEPTH
 
-    def _total(self, points: Array, rows: Array, base: Array) -> Array:
-        found = self._evaluate(rows)
+    def _total(self, width: int, points: Array, rows: Array, base: Array) -> Scores:
+        if width:
+            found, gradients = self._call_jointly(points, rows)
+        else:
+            found, gradients = self._evaluate(rows), np.empty((len(points), 0))
         if self._breakdowns:
             parts = self._parts if self.remaining >= INQUIRY_COST else None
             self._breakdowns.screen(points, found, base, parts)
@@ -214,7 +232,23 @@ class MonitoredTarget(TargetView):
             self._bound.include(self._highest_total - self.highest)
             if self._highest_total > record:
                 self._bound.note_best(points[total.argmax()])
-        return total
+        return total, gradients
+
+    def _call_jointly(self, points: Array, rows: Array) -> Scores:
+        """The kernel's values, and the gradients of the whole density."""
+        assert self.joint is not None
+        try:
+            table = self.map("value_and_gradient", self.joint, points)
+        except Exception as error:
+            if not (self.passes_over_errors and is_from_user(error)):
+                raise
+            # Apart, each of the two knows which exceptions to pass over.
+            assert self.gradient is not None
+            return self._evaluate(rows), self.gradient(points)
+        found = table[:, 0].copy()
+        if (infinite := found == np.inf).any():
+            found[infinite] = self._call(rows[infinite])  # This tells overflow from a slip.
+        return found, np.ascontiguousarray(table[:, 1:])
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         """The unscreened log likelihood, and the log prior."""
@@ -350,6 +384,13 @@ class MonitoredTarget(TargetView):
             f"{message}. Check the function, its data and the supports, or give start= values "
             "where the density is positive."
         ) from cause
+
+
+def _joint_of(target: Target) -> BatchFunction | None:
+    if isinstance(target, Model):
+        return target.joint
+    together = getattr(target, "value_and_gradient", None)
+    return SideBySide(together) if together else None
 
 
 def _fits_single(values: Array) -> bool:

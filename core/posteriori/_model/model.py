@@ -10,6 +10,7 @@ from posteriori._base.float_errors import tolerant, tolerant_methods
 from posteriori._base.types import Array, Function
 from posteriori._model.annotations import Annotations
 from posteriori._model.derivatives import free_derivatives
+from posteriori._model.limits import require_gradient_if_wide
 from posteriori._model.pointwise import PointwiseDensity
 from posteriori._model.user_density import UserDensity
 from posteriori._space.space import Space
@@ -57,6 +58,9 @@ class Model:
         The most rows that one call of the kernel may get, or None to go by its memory use.
     automatic_gradient
         Whether a library derived the gradient, so that a faulty one is dropped and not refused.
+    joint
+        From free points to the kernel's value and then the whole gradient, side by side, if one
+        call gives both.
     pointwise
         From rows of natural values to the log likelihood of each observation, or None.
     deterministics
@@ -65,6 +69,7 @@ class Model:
 
     batch_size: int | None = None
     automatic_gradient = False
+    joint: Callable[[Array], Array] | None = None
     pointwise: Callable[[Array], Array] | None = None
     deterministics: Mapping[str, Callable[[Array], Array]] = frozendict()
     annotations = Annotations()
@@ -86,6 +91,7 @@ class Model:
         if isinstance(kernel, PointwiseDensity):
             self.pointwise = kernel.terms
         self.gradient, self.hessian = free_derivatives(kernel, priors, gradient, hessian)
+        require_gradient_if_wide(self)
         mixed = priors and MixedPriors(priors)
         self.mixed_priors = mixed if mixed and mixed.names else None
         self.log_prior = self._log_prior if priors else None

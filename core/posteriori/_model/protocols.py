@@ -33,6 +33,14 @@ class HasGradient(Protocol):
 
 
 @runtime_checkable
+class HasValueAndGradient(Protocol):
+    """A target with a gradient, which can also give it with the density for one evaluation."""
+
+    def value_and_gradient(self, points: Array) -> tuple[Array, Array]:
+        """`log_density` and `gradient`."""
+
+
+@runtime_checkable
 class HasHessian(Protocol):
     """A target with an exact Hessian."""
 
@@ -46,6 +54,14 @@ class HasPrior(Protocol):
 
     def log_prior(self, points: Array) -> Array:
         """The prior's part of `log_density`, Jacobian included. It costs no evaluation."""
+
+
+@runtime_checkable
+class HasPriorGradient(Protocol):
+    """A target whose prior can be differentiated, whether or not its likelihood can."""
+
+    def log_prior_gradient(self, points: Array) -> Array:
+        """The gradient of `log_prior`, `(n, dim)`. It costs no evaluation."""
 
 
 @runtime_checkable

@@ -14,6 +14,7 @@ from posteriori._base.errors import BudgetExhausted
 from posteriori._base.types import Array
 from posteriori._evaluation.monitored import DOUBLE, precision
 from posteriori._evaluation.views import remaining
+from posteriori._model.limits import refuse_if_too_wide
 from posteriori._model.protocols import Target
 from posteriori._numerics.differences import differences
 
@@ -141,6 +142,7 @@ def find_axes(target: Target, point: Array, value: float) -> Array:
     It searches for the step whose second difference is 1, or up to `1e-6 |value|` on a steep slope,
     and stops short of a support boundary.
     """
+    refuse_if_too_wide(len(point), "Measuring curvature")
     dim, noise = len(point), precision(target) * abs(value)
     least, most = _unit(0, noise), _unit(value, noise)
     steps = np.where(point == 0, 1.0, np.maximum(0.1 * np.abs(point), 1e-3))

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from posteriori._base.types import Array
+from posteriori._model.limits import refuse_if_too_wide
 from posteriori._model.protocols import Target
 
 STENCIL_NUMBERS = 2**22
@@ -35,6 +36,7 @@ def differences(
     Beside such a support boundary, the first difference is taken on the side that has density.
     """
     n, dim, width = steps.shape
+    refuse_if_too_wide(dim, "Taking differences")
     first, second = _pairs(dim if cross else 0)
     size = max(1, STENCIL_NUMBERS // (n * width))
     found = []

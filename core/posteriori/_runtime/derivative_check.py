@@ -1,5 +1,7 @@
 """Checking a user's gradient and Hessian against differences, once for each target."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -8,8 +10,10 @@ import numpy as np
 from posteriori._base.errors import DOMAIN_ERRORS, TargetError
 from posteriori._base.types import Array
 from posteriori._evaluation.monitored import DOUBLE, MonitoredTarget
+from posteriori._evaluation.views import TargetView
 from posteriori._model.derivatives import FreeDerivative
 from posteriori._numerics.curvature import difference_step, find_axes, quotients, rounding_noise
+from posteriori._space.space import Space
 
 # Points that are tried, those of every size if none of them has density, and those checked.
 TRIED, SCATTERED, CHECKED = 12, 512, 2
@@ -19,6 +23,9 @@ ABSURD = 1e3
 # judged against this share of the largest.
 DOUBLE_TOLERANCE, SINGLE_TOLERANCE, SMALL_ENTRY = 1e-4, 1e-2, 0.01
 MOST_NAMED = 5
+# Past this many coordinates a check of each would be quadratic in cost, so runs of them move
+# together: so many even runs, which are cut again at as many of the parameters' boundaries.
+MOST_CHECKED_APART, RUNS = 64, 16
 
 
 def check_derivatives(target: MonitoredTarget) -> None:
@@ -41,7 +48,7 @@ def check_derivatives(target: MonitoredTarget) -> None:
             except TargetError:
                 if not (model and model.automatic_gradient):
                     raise
-                model.gradient = target.gradient = None
+                model.gradient = model.joint = target.gradient = target.value_and_gradient = None
             derivative.checked = True
 
 
@@ -77,8 +84,43 @@ def _probes(target: MonitoredTarget) -> Iterator[_Probe]:
     order = np.flatnonzero(fair) if target.start is not None else np.argsort(-values)[: fair.sum()]
     for at in order[:CHECKED]:
         point, value = points[at], float(values[at])
-        axes = find_axes(target, point, value)
+        axes = _axes(target, point, value, rng)
         yield _Probe(point, value, axes, rounding_noise(target, point, value, axes, measure=True))
+
+
+def _runs(space: Space) -> list[range]:
+    """The coordinates that each axis moves."""
+    if space.dim <= MOST_CHECKED_APART:
+        return [range(at, at + 1) for at in range(space.dim)]
+    boundaries = [columns.start for columns in space.columns.values()]
+    even = [space.dim * run // RUNS for run in range(RUNS + 1)]
+    cuts = sorted({*even, *boundaries[:: math.ceil(len(boundaries) / RUNS)]})
+    return [range(*ends) for ends in itertools.pairwise(cuts)]
+
+
+class _Along(TargetView):
+    """A target on the plane through a point that some directions span."""
+
+    def __init__(self, target: MonitoredTarget, point: Array, directions: Array) -> None:
+        super().__init__(target)
+        self._point, self._directions = point, directions
+
+    def log_density(self, points: Array) -> Array:
+        return self.target.log_density(self._point + points @ self._directions)
+
+
+def _axes(target: MonitoredTarget, point: Array, value: float, rng: np.random.Generator) -> Array:
+    """One row for each run, about one sd long. Its weights are random, so that no errors cancel."""
+    if len(runs := _runs(target.space)) == len(point):
+        return find_axes(target, point, value)
+    directions = np.zeros((len(runs), len(point)))
+    for direction, run in zip(directions, runs, strict=True):
+        direction[run] = rng.uniform(0.5, 1, len(run)) * rng.choice([-1, 1], len(run))
+    return find_axes(_Along(target, point, directions), np.zeros(len(runs)), value) @ directions
+
+
+def _label(space: Space, run: range) -> str:
+    return " to ".join(dict.fromkeys([space.labels[run[0]], space.labels[run[-1]]]))
 
 
 def _slopes(
@@ -109,8 +151,8 @@ def _compare_gradient(
 def _compare_hessian(
     derivative: FreeDerivative, target: MonitoredTarget, probe: _Probe, shrink: float
 ) -> tuple[Array, Array, Array]:
-    """The Hessian times one oblique direction, which has a row for each coordinate."""
-    dim, step = len(probe.point), shrink * difference_step(probe.value, probe.noise, 1 / 6)
+    """The Hessian times one oblique direction, which has a row for each axis."""
+    dim, step = len(probe.axes), shrink * difference_step(probe.value, probe.noise, 1 / 6)
     line = np.random.default_rng(0).uniform(0.5, 1, dim) @ probe.axes / np.sqrt(dim)
     (far, near), errors = np.zeros((2, dim)), np.zeros(dim)
     for total, shift in ((far, step), (far, -step), (near, step / 2), (near, -step / 2)):
@@ -134,9 +176,10 @@ def _check(derivative: FreeDerivative, target: MonitoredTarget, probes: list[_Pr
             # The differences are to blame if they do not hold at a smaller step.
             allowed += 4 * np.abs(compare(derivative, target, probe, 0.3)[1] - measured)
         if (excess := np.nan_to_num(np.abs(given - measured) / allowed)).max() > 1:
-            wrong = [space.labels[i] for i in np.argsort(-excess)[:MOST_NAMED] if excess[i] > 1]
+            runs, worst = _runs(space), np.argsort(-excess)[:MOST_NAMED]
+            wrong = [_label(space, runs[i]) for i in worst if excess[i] > 1]
             at = excess.argmax()
-            scale = probe.axes[at, at] if kernel.order == 1 else 1
+            scale = np.abs(probe.axes[at]).max() if kernel.order == 1 else 1
             raise TargetError(
                 f"The {kernel.role} disagrees with differences of the {target.model.kernel.role} "  # type: ignore[union-attr]
                 f"in {', '.join(dict.fromkeys(wrong))}, at {space.describe(probe.point)}: it "

@@ -19,6 +19,7 @@ from posteriori._base.validation import DEFAULT_TOL, count
 from posteriori._evaluation.dispatch import HID_NAN, BatchFunction, Dispatcher, InProcess
 from posteriori._evaluation.journal import Entry, Journal, Replay, generator_from, generator_state
 from posteriori._evaluation.monitored import MonitoredTarget
+from posteriori._model.limits import require_gradient_if_wide
 from posteriori._model.protocols import Target
 from posteriori._model.user_density import UserDensity
 from posteriori._results.posterior import Posterior
@@ -100,6 +101,7 @@ class Run:
             with contextlib.ExitStack() as stack:
                 self._prepare(stack, earlier)
                 check_derivatives(self._target)
+                require_gradient_if_wide(self._target)
                 result, doubts = self._job(self._target, self._rng, self._stop)
         except KeyboardInterrupt as interrupt:
             stopped = Interrupted(self._advice(), self, self._latest(), self.dispatcher.finished)
@@ -226,8 +228,9 @@ class Run:
         """The costly functions whose results are recorded, by kind."""
         target = self._target.target
         found: dict[str, BatchFunction] = {"log_density": self._target.kernel}
-        for kind in ("gradient", "hessian"):
-            if (derivative := getattr(target, kind, None)) is not None:
+        derivatives = {kind: getattr(target, kind, None) for kind in ("gradient", "hessian")}
+        for kind, derivative in (derivatives | {"value_and_gradient": self._target.joint}).items():
+            if derivative is not None:
                 found[kind] = getattr(derivative, "kernel", derivative)
         return found
 

@@ -13,7 +13,8 @@ from posteriori._base.types import Array, Values
 from posteriori._space.fixed import checked
 from posteriori._space.supports import Integer, Support
 
-MAX_DIM = 2000
+# A few thousand points of this many coordinates fill gigabytes.
+MAX_DIM = 100_000
 CACHED_POINTS = 2**14
 _SUPPORT_MEMBERS = ("shape", "dim", "constrain", "unconstrain", "log_jacobian")
 
@@ -103,7 +104,7 @@ class Space:
         if self.dim > MAX_DIM:
             raise TargetError(
                 f"The model has {self.dim:,} free coordinates, and the limit is {MAX_DIM:,}. "
-                "At this size gradient-based MCMC is the better tool."
+                "Sum or integrate some of them out, or use variational inference."
             )
 
         self.linear, self.boxed, self.circular = np.zeros((3, self.dim), dtype=bool)
