@@ -28,6 +28,7 @@ from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.optimization.bfgs import BFGS
 from posteriori_plugins.optimization.newton import Newton
+from posteriori_plugins.pathfinder.approximator import Pathfinder
 from posteriori_plugins.quadrature.gauss_hermite import GaussHermite
 from posteriori_plugins.quadrature.grid import Grid
 from posteriori_plugins.smc.tempering import Tempering
@@ -55,6 +56,7 @@ __all__ = [
     "NestedLaplace",
     "Newton",
     "Particles",
+    "Pathfinder",
     "ProprietyCheck",
     "RandomWalk",
     "Rejection",

@@ -10,6 +10,8 @@ FIRST_LOOK = 96
 # One point in so many lies near the start or the origin, whatever the prior.
 GUESS_EVERY = 4
 SEARCH_ROUNDS = (512, 4096, 16384)
+# A round of more numbers than this, 256 MB of them, is left out.
+MOST_SEARCHED_NUMBERS = 2**25
 
 
 def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
@@ -62,7 +64,8 @@ def initial_points(target: po.Target, rng: np.random.Generator) -> tuple[po.Arra
     for size in SEARCH_ROUNDS:
         # One very low constant everywhere is a stand-in for zero density.
         flat = getattr(target, "lowest", 0) == getattr(target, "highest", 1) < -100
-        if (values.max() > -np.inf and not flat) or size > remaining(target) / 2:
+        too_many = size > remaining(target) / 2 or size * target.space.dim > MOST_SEARCHED_NUMBERS
+        if (values.max() > -np.inf and not flat) or too_many:
             break
         wider = _search(target, size, rng)
         found = target.log_density(wider)
@@ -72,3 +75,9 @@ def initial_points(target: po.Target, rng: np.random.Generator) -> tuple[po.Arra
         refuse_as_empty(target)
     order = np.argsort(-values)[: np.count_nonzero(values > -np.inf)]
     return points[order], values[order]
+
+
+def spread(points: po.Array) -> po.Array:
+    """Each coordinate's median distance from its median, or 1 if that is zero."""
+    distances = np.median(np.abs(points - np.median(points, axis=0)), axis=0)
+    return np.where(distances > 0, distances, 1)
