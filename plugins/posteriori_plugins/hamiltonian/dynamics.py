@@ -20,9 +20,9 @@ _OUTER_KICK, _OUTER_DRIFT = 0.11888010966548, 0.29619504261126
 KICKS = (_OUTER_KICK, 0.5 - _OUTER_KICK, 0.5 - _OUTER_KICK, _OUTER_KICK)
 DRIFTS = (_OUTER_DRIFT, 1 - 2 * _OUTER_DRIFT, _OUTER_DRIFT)
 STAGES = len(DRIFTS)
-# Each chain draws its own step, whose log is up to this far from that of the common one. The short
-# ones carry it where the density is stiff, and none can return a normal to where it began.
-JITTER = 0.5
+# Each chain draws its own step: at these ranks, these multiples of the common one. So none can keep
+# returning a normal to where it began, and a few are short enough to leave the stiffest places.
+STEP_RANKS, STEP_FACTORS = np.array([0, 0.12, 1]), np.array([0.12, 0.6, 1.5])
 # A trajectory has diverged if its energy has grown by this much.
 DIVERGENCE = 100.0
 
@@ -73,7 +73,7 @@ class Dynamics:
     ) -> tuple[Chains, Transition]:
         """After `count` steps. `watch` gets the points and their chances after each."""
         ranks = rng.random(len(chains.values))
-        steps = step * np.exp(JITTER * (2 * ranks - 1))[:, None]
+        steps = step * np.exp(np.interp(ranks, STEP_RANKS, np.log(STEP_FACTORS)))[:, None]
         kicks, drifts = ([share * steps for share in shares] for shares in (KICKS, DRIFTS))
         momenta = rng.standard_normal(chains.latent.shape)
         before = np.vecdot(momenta, momenta) / 2 - chains.values

@@ -11,18 +11,20 @@ from posteriori_plugins.hamiltonian.coordinates import Coordinates, fit_coordina
 from posteriori_plugins.hamiltonian.dynamics import STAGES, Chains, Dynamics
 from posteriori_plugins.hamiltonian.metric import Metric
 
-ACCEPTANCE = 0.8
+ACCEPTANCE = 0.85
 FIRST_STEP, FIRST_TIME = 0.5, 1.5
 # Each window's transitions and most steps. The first fit only a diagonal, while the chains settle.
-WINDOWS = ((4, 2), (4, 3), (5, 4), (6, 8), (8, 16), (12, 32))
+WINDOWS = ((4, 2), (4, 3), (5, 4), (6, 8), (8, 16))
 DIAGONAL_WINDOWS = 2
 # More windows, each longer by this factor, follow while the warm-up has cost less than this share
 # of what the sampling would.
-GROWTH, WORTHWHILE, MOST_WINDOWS, MOST_STEPS = 1.4, 0.1, 12, 256
+GROWTH, WORTHWHILE, MOST_WINDOWS, MOST_STEPS = 1.5, 0.25, 12, 256
 # Trajectories are tried at this many times the best length so far.
 OVERSHOOT = 1.5
 # The length is chosen for the mean of so many of the slowest coordinates.
 SLOWEST = 3
+# Lengths this near to the best efficiency count as equal, and the longest serves slow tails best.
+NEARLY_BEST = 0.85
 # A mean squared jump counts up to this, in twice the variance. More is antithetic, and helps no sd.
 LONGEST_JUMP = 1.2
 # The draws that a fit sees hold at most this many numbers.
@@ -89,7 +91,8 @@ def warm_up(
         points, gradients = (np.concatenate(part) for part in zip(*((c.points, c.gradients) for c in history), strict=True))
         if not is_early:
             efficiencies = jumps.efficiencies(points.var(0))
-            time = (efficiencies.argmax() + 1) * float(np.mean(sizes[transitions // 2 :]))
+            longest = np.flatnonzero(efficiencies >= NEARLY_BEST * efficiencies.max())[-1]
+            time = (longest + 1) * float(np.mean(sizes[transitions // 2 :]))
             needed = STAGES / max(efficiencies.max(), 1e-9) / stop.tol**2
             is_worthwhile = began - stop.remaining < WORTHWHILE * min(needed, began)
             if index + 1 == len(windows) < MOST_WINDOWS and is_worthwhile:
