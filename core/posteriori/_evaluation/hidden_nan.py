@@ -47,7 +47,10 @@ def check_hidden_nan(
 
     `draw(n, rng)` gives up to `n` free points with mass.
     """
-    if not getattr(target.kernel, "hid_nan", False):
+    seen = getattr(target.kernel, "hid_nan", False)
+    # Calls that also give the gradient are not watched, since it may make NaN of its own.
+    unwatched = target.joint and target.model and not target.model.automatic_gradient
+    if not (seen or unwatched):
         return []
     probe, rng, space = NanProbe(target.kernel), np.random.default_rng(0), target.space
 
@@ -60,7 +63,7 @@ def check_hidden_nan(
     try:
         if (suspect := _first_hiding(look, points)) is None:
             return []
-        what = f"at {space.describe(suspect)}, where the posterior has mass"
+        seen, what = True, f"at {space.describe(suspect)}, where the posterior has mass"
         if jump := _jump_on_the_way_out(target, look, suspect, rng):
             cause = (
                 f"The {probe.role} makes a NaN {what}, and drops it, as the sums of pandas and "
@@ -70,7 +73,7 @@ def check_hidden_nan(
             doubts = [Diagnostic(cause, remedy, fault="model", code="hidden_nan")]
     except BudgetExhausted:
         pass
-    if not doubts and np.geterr()["invalid"] != "ignore":
+    if seen and not doubts and np.geterr()["invalid"] != "ignore":
         warn_user(
             f"Invalid value encountered in the {probe.role} {what}, yet it gave a number. Check "
             f"that no term was dropped, as the sums of pandas drop NaN. {ON_PURPOSE}",

@@ -91,6 +91,7 @@ class MonitoredTarget(TargetView):
         self.hessian = self._counted("hessian")
         self.joint = _joint_of(target) if self.gradient else None
         self.value_and_gradient = self._value_and_gradient if self.joint else None
+        self._densities_by_joint = self.model.densities_by_joint if self.model else 0
         self.log_prior_gradient = getattr(target, "log_prior_gradient", None)
         self.start = getattr(target, "start", None)
         self.earlier = getattr(target, "earlier", None)
@@ -222,7 +223,7 @@ class MonitoredTarget(TargetView):
         if width:
             found, gradients = self._call_jointly(points, rows)
         else:
-            found, gradients = self._evaluate(rows), np.empty((len(points), 0))
+            found, gradients = self._values_alone(points, rows), np.empty((len(points), 0))
         if self._breakdowns:
             parts = self._parts if self.remaining >= INQUIRY_COST else None
             self._breakdowns.screen(points, found, base, parts)
@@ -233,6 +234,13 @@ class MonitoredTarget(TargetView):
             if self._highest_total > record:
                 self._bound.note_best(points[total.argmax()])
         return total, gradients
+
+    def _values_alone(self, points: Array, rows: Array) -> Array:
+        """The count is this run's own, so a target's second run has the bits of its first."""
+        self._densities_by_joint -= len(points)
+        if self.joint and self._densities_by_joint >= 0:
+            return self._call_jointly(points, rows)[0]
+        return self._evaluate(rows)
 
     def _call_jointly(self, points: Array, rows: Array) -> Scores:
         """The kernel's values, and the gradients of the whole density."""

@@ -6,7 +6,13 @@ import numpy as np
 
 from posteriori._base.types import Array, Function
 from posteriori._model.user_density import UserDensity, UserFunction
-from posteriori._model.user_derivatives import UserDerivative, UserGradient, UserHessian
+from posteriori._model.user_derivatives import (
+    SlopeOf,
+    UserDerivative,
+    UserGradient,
+    UserHessian,
+    UserJoint,
+)
 from posteriori._priors.joint import Priors
 from posteriori._space.chain_rule import Pullback
 lazy from posteriori._priors.derivatives import PriorDerivatives
@@ -45,26 +51,51 @@ class FreeDerivative:
     def through(self, evaluate: Evaluate, points: Array) -> Array:
         """The derivative, with every call of a user's function made by `evaluate`."""
         points = np.asarray(points, dtype=float).reshape(-1, self.space.dim)
-        found = np.full((len(points), *[self.space.dim] * self.kernel.order), np.nan)
         with np.errstate(all="ignore"):
-            usable = np.isfinite(points).all(1)
-            usable[usable] = self.space.log_jacobian(points[usable]) > -np.inf
-            if usable.any():
+            if len(points) and (usable := self._pullback.is_inside(points)).all():
+                return self._derive(evaluate, points)
+            found = np.full((len(points), *self._shape), np.nan)
+            if len(points) and usable.any():
                 found[usable] = self._derive(evaluate, points[usable])
-        found[~np.isfinite(found).all(tuple(range(1, found.ndim)))] = np.nan
         return found
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.space.dim,) * self.kernel.order
 
     def _derive(self, evaluate: Evaluate, points: Array) -> Array:
         raise NotImplementedError
+
+
+def _all_or_nothing(found: Array) -> Array:
+    """NaN throughout any point's derivative of which some entry is not finite."""
+    if not np.isfinite(found.sum()):
+        found[~np.isfinite(found).all(tuple(range(1, found.ndim)))] = np.nan
+    return found
 
 
 class FreeGradient(FreeDerivative):
     """The gradient of a Model's log density."""
 
     def _derive(self, evaluate: Evaluate, points: Array) -> Array:
-        natural = evaluate("gradient", self.kernel, self.space.natural(points))
+        rows = self._pullback.natural(points)
+        return self._completed(points, evaluate("gradient", self.kernel, rows))
+
+    def _completed(self, points: Array, natural: Array) -> Array:
         found = self._pullback.gradient(points, natural)
-        return found + self._priors.gradient(points) if self._priors else found
+        return _all_or_nothing(found + self._priors.gradient(points) if self._priors else found)
+
+
+class FreeJoint(FreeGradient):
+    """The kernel's value, and beside it the gradient of the whole log density."""
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (1 + self.space.dim,)
+
+    def _derive(self, evaluate: Evaluate, points: Array) -> Array:
+        table = evaluate("value_and_gradient", self.kernel, self._pullback.natural(points))
+        return np.hstack([table[:, :1], self._completed(points, table[:, 1:])])
 
 
 class FreeHessian(FreeDerivative):
@@ -75,7 +106,7 @@ class FreeHessian(FreeDerivative):
         density: UserDensity,
         priors: Priors | None,
         kernel: UserHessian,
-        slope: UserGradient | None,
+        slope: UserDerivative | None,
     ) -> None:
         super().__init__(priors, kernel)
         self._slope, self._density = slope, density
@@ -94,7 +125,7 @@ class FreeHessian(FreeDerivative):
             else:
                 natural = self._differenced(evaluate, points, jacobian, found)
             found += self._pullback.hessian(points, natural)
-        return np.asarray(found + self._priors.hessian(points) if self._priors else found)
+        return _all_or_nothing(found + self._priors.hessian(points) if self._priors else found)
 
     def _differenced(
         self, evaluate: Evaluate, points: Array, jacobian: Array, second: Array
@@ -110,13 +141,35 @@ class FreeHessian(FreeDerivative):
         return np.asarray(np.einsum("ni,nik->nk", (up - down) / (2 * steps * size), inverse))
 
 
+class PriorGradient:
+    """The gradient of a Model's log prior, Jacobian included. It is NaN where there is none."""
+
+    def __init__(self, priors: Priors) -> None:
+        self._pullback, self._priors = Pullback(priors.space), PriorDerivatives(priors)
+
+    @np.errstate(all="ignore")
+    def __call__(self, points: Array) -> Array:
+        points = np.asarray(points, dtype=float).reshape(-1, self._pullback.space.dim)
+        found = np.full(points.shape, np.nan)
+        if (usable := self._pullback.is_inside(points)).any():
+            inside = points[usable]
+            found[usable] = self._pullback.gradient(inside) + self._priors.gradient(inside)
+        return _all_or_nothing(found)
+
+
 def free_derivatives(
     density: UserDensity, priors: Priors | None, gradient: Function | None, hessian: Function | None
-) -> tuple[FreeGradient | None, FreeHessian | None]:
+) -> tuple[FreeGradient | None, FreeJoint | None, FreeHessian | None]:
     """Functions of free points, with the Jacobian's and the priors' parts added."""
-    slope = None if gradient is None else UserGradient(gradient, density, "gradient")
+    slope: UserDerivative | None
+    if isinstance(gradient, UserJoint):
+        slope, joint = SlopeOf(gradient), FreeJoint(priors, gradient)
+    else:
+        slope = None if gradient is None else UserGradient(gradient, density, "gradient")
+        joint = None
     bend = None if hessian is None else UserHessian(hessian, density, "Hessian")
     return (
         FreeGradient(priors, slope) if slope else None,
+        joint,
         FreeHessian(density, priors, bend, slope) if bend else None,
     )

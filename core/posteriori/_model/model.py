@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from posteriori._base.float_errors import tolerant, tolerant_methods
 from posteriori._base.types import Array, Function
 from posteriori._model.annotations import Annotations
-from posteriori._model.derivatives import free_derivatives
+from posteriori._model.derivatives import PriorGradient, free_derivatives
 from posteriori._model.limits import require_gradient_if_wide
 from posteriori._model.pointwise import PointwiseDensity
 from posteriori._model.user_density import UserDensity
+from posteriori._model.user_derivatives import UserJoint, ValueOf
 from posteriori._space.space import Space
 from posteriori._space.supports import Support
 lazy from posteriori._priors.components import MixedPriors
@@ -61,6 +62,8 @@ class Model:
     joint
         From free points to the kernel's value and then the whole gradient, side by side, if one
         call gives both.
+    densities_by_joint
+        How many log densities a run takes from `joint` before the kernel repays its compiling.
     pointwise
         From rows of natural values to the log likelihood of each observation, or None.
     deterministics
@@ -69,7 +72,7 @@ class Model:
 
     batch_size: int | None = None
     automatic_gradient = False
-    joint: Callable[[Array], Array] | None = None
+    densities_by_joint = 0
     pointwise: Callable[[Array], Array] | None = None
     deterministics: Mapping[str, Callable[[Array], Array]] = frozendict()
     annotations = Annotations()
@@ -90,11 +93,16 @@ class Model:
             gradient = hessian = None
         if isinstance(kernel, PointwiseDensity):
             self.pointwise = kernel.terms
-        self.gradient, self.hessian = free_derivatives(kernel, priors, gradient, hessian)
+        self.gradient, self.joint, self.hessian = free_derivatives(
+            kernel, priors, gradient, hessian
+        )
+        self.value_and_gradient = self._value_and_gradient if self.joint else None
         require_gradient_if_wide(self)
         mixed = priors and MixedPriors(priors)
         self.mixed_priors = mixed if mixed and mixed.names else None
         self.log_prior = self._log_prior if priors else None
+        continuous = not self.space.layout.integers
+        self.log_prior_gradient = PriorGradient(priors) if priors and continuous else None
         self.from_unit_cube = self._from_unit_cube if priors and priors.has_unit_cube else None
 
     def __repr__(self) -> str:
@@ -114,6 +122,14 @@ class Model:
             total[possible] += self.kernel(rows[possible])
         return np.where(np.isnan(total), -np.inf, total)
 
+    def _value_and_gradient(self, points: Array) -> tuple[Array, Array]:
+        assert self.joint is not None
+        points = np.asarray(points, dtype=float).reshape(-1, self.space.dim)
+        table = self.joint(points)
+        total = table[:, 0] + self.base(points)[1]
+        possible = total > -np.inf
+        return np.where(possible, total, -np.inf), np.where(possible[:, None], table[:, 1:], np.nan)
+
     def _log_prior(self, points: Array) -> Array:
         return self.base(points)[1]
 
@@ -128,7 +144,7 @@ def from_log_density(
     params: Mapping[str, Support | ArrayLike] | Support,
     *,
     vectorized: bool = False,
-    gradient: Function | None = None,
+    gradient: Function | bool | None = None,
     hessian: Function | None = None,
     start: Start = None,
 ) -> Model:
@@ -145,13 +161,14 @@ def from_log_density(
         Whether `f` takes arguments with a leading batch axis and returns one value for each row.
     gradient, hessian
         Called like `f`, in natural coordinates. The gradient is a dict by name or one array; the
-        Hessian is a matrix over the flattened parameters in their declared order.
+        Hessian is a matrix over the flattened parameters in their declared order. With
+        `gradient=True`, `f` itself returns the pair of its value and its gradient.
     start
         Natural values where the density is positive, in case the search cannot find any. Or an
         earlier Posterior, as in `infer`.
     """
-    kernel = UserDensity(f, Space(params), vectorized, "log density")
-    return Model(kernel, None, start, gradient, hessian)
+    kernel = UserDensity(_value_of(f, gradient), Space(params), vectorized, "log density")
+    return Model(kernel, None, start, _gradient_of(f, gradient, kernel), hessian)
 
 
 @tolerant
@@ -161,7 +178,7 @@ def from_likelihood(
     *,
     vectorized: bool = False,
     pointwise: bool = False,
-    gradient: Function | None = None,
+    gradient: Function | bool | None = None,
     hessian: Function | None = None,
     start: Start = None,
 ) -> Model:
@@ -182,5 +199,18 @@ def from_likelihood(
         `Posterior.loo` uses them apart.
     """
     joint, density = Priors(priors), PointwiseDensity if pointwise else UserDensity
-    kernel = density(f, joint.space, vectorized, "log likelihood", in_hierarchy(joint.parts))
-    return Model(kernel, joint, start, gradient, hessian)
+    value = _value_of(f, gradient)
+    kernel = density(value, joint.space, vectorized, "log likelihood", in_hierarchy(joint.parts))
+    return Model(kernel, joint, start, _gradient_of(f, gradient, kernel), hessian)
+
+
+def _value_of(f: Function, gradient: Function | bool | None) -> Function:
+    return ValueOf(f) if gradient is True and callable(f) else f
+
+
+def _gradient_of(
+    f: Function, gradient: Function | bool | None, kernel: UserDensity
+) -> Function | None:
+    if isinstance(gradient, bool):
+        return UserJoint(f, kernel) if gradient else None
+    return gradient

@@ -10,7 +10,7 @@ import numpy as np
 from posteriori._base.errors import DOMAIN_ERRORS, TargetError
 from posteriori._base.types import Array, Function
 from posteriori._base.validation import suggestion
-from posteriori._model.user_density import RAISED_BY, UserFunction
+from posteriori._model.user_density import RAISED_BY, UserDensity, UserFunction
 from posteriori._space.space import Space
 from posteriori._space.supports import Simplex
 
@@ -59,12 +59,16 @@ class UserDerivative(UserFunction):
             result = self.raw(rows)
         except DOMAIN_ERRORS:
             if len(rows) == 1:
-                return np.full((1, *[self.space.layout.size] * self.order), np.nan)
+                return np.full((1, *self._shape), np.nan)
             return np.concatenate([self(half) for half in np.array_split(rows, 2)])
         except Exception as error:
             error.add_note(f"{RAISED_BY} {self.role} at or after {self.where(rows[0])}")
             raise
-        return self._read(result, len(rows))
+        return self._read(result, rows)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.space.layout.size,) * self.order
 
     def raw(self, rows: Array) -> Any:
         """What the user's function itself returns or raises."""
@@ -72,7 +76,7 @@ class UserDerivative(UserFunction):
         with np.errstate(all="ignore"):
             return self.call(values if self.vectorized else {k: v[0] for k, v in values.items()})
 
-    def _read(self, result: Any, count: int) -> Array:
+    def _read(self, result: Any, rows: Array) -> Array:
         raise NotImplementedError
 
     def _floats(self, result: Any, what: str = "") -> Array:
@@ -102,8 +106,8 @@ class UserGradient(UserDerivative):
 
     order = 1
 
-    def _read(self, result: Any, count: int) -> Array:
-        space = self.space
+    def _read(self, result: Any, rows: Array) -> Array:
+        space, count = self.space, len(rows)
         in_parts = isinstance(result, tuple if self.vectorized else tuple | list)
         for names in ([*space.supports], [n for n in space.supports if n not in self._unused]):
             if in_parts and len(result) == len(names) > 1:
@@ -114,7 +118,10 @@ class UserGradient(UserDerivative):
         sources = self._sources.get(found.size // count)
         if sources is None or not self._has_batch_axis(found, count):
             raise self._misshapen(found, count, (space.layout.size,), f"by {[*space.supports]}")
-        return np.where(sources < 0, 0, found.reshape(count, -1)[:, sources])
+        flat = found.reshape(count, -1)
+        if flat.shape[1] == space.layout.size and not self._unused:
+            return flat
+        return np.where(sources < 0, 0, flat[:, sources])
 
     def _has_batch_axis(self, found: Array, count: int) -> bool:
         return not self.vectorized or found.shape[:1] == (count,) or found.size == count == 1
@@ -138,13 +145,89 @@ class UserGradient(UserDerivative):
         return rows
 
 
+class UserJoint(UserGradient):
+    """For a function that returns its value and its gradient. Gives `(n, 1 + layout.size)`."""
+
+    def __init__(self, function: Function, density: UserDensity) -> None:
+        super().__init__(function, density, "gradient")
+        self._density = density
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (1 + self.space.layout.size,)
+
+    def _read(self, result: Any, rows: Array) -> Array:
+        value, gradient = _as_pair(result)
+        values = self._density._numbers(value, rows)
+        if gradient is None and not np.isfinite(values).any():
+            return np.column_stack([values, np.full(rows.shape, np.nan)])
+        return np.column_stack([values, super()._read(gradient, rows)])
+
+
+def _as_pair(result: Any) -> tuple[Any, Any]:
+    """A bare -inf refuses a point, which then needs no gradient."""
+    if isinstance(result, tuple) and len(result) == 2:
+        return result
+    if isinstance(result, float) and not result > -np.inf:
+        return result, None
+    # A ValueError, as TargetError is, would be taken for zero density.
+    raise TypeError(
+        "With gradient=True the function must return a pair, its value and its gradient, but "
+        f"gave {result!r:.80}."
+    )
+
+
+class ValueOf:
+    """The first of the pair that a function returns, under that function's signature."""
+
+    def __init__(self, function: Function) -> None:
+        self.__wrapped__ = function
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return _as_pair(self.__wrapped__(*arguments, **keywords))[0]
+
+
+class SlopeOf(UserDerivative):
+    """The gradient alone, from what gives the value too."""
+
+    order = 1
+
+    def __init__(self, joint: UserJoint) -> None:
+        super().__init__(joint.function, joint._density, joint.role)
+        self._joint, self.space = joint, joint.space
+
+    def __call__(self, rows: Array) -> Array:
+        return self._joint(rows)[:, 1:]
+
+    def raw(self, rows: Array) -> Any:
+        return self._joint.raw(rows)
+
+
+class FlatJoint(UserJoint):
+    """For a library's own function from flat rows to that table, which needs no reading.
+
+    The rows are those of `space`, which leaves out any maps that the function applies itself.
+    """
+
+    def __init__(self, table: Function, density: UserDensity, space: Space) -> None:
+        super().__init__(density.function, density)
+        self._table, self.space = table, space
+
+    def __call__(self, rows: Array) -> Array:
+        return np.asarray(self._table(rows))
+
+    def raw(self, rows: Array) -> Any:
+        return self._table(rows)
+
+
 class UserHessian(UserDerivative):
     """Gives `(n, layout.size, layout.size)`."""
 
     order = 2
 
-    def _read(self, result: Any, count: int) -> Array:
+    def _read(self, result: Any, rows: Array) -> Array:
         found = given = self._floats(result)
+        count = len(rows)
         if self.vectorized and (found.ndim == 0 or (found.ndim == 2 and found.size != count)):
             # A constant Hessian needs no batch axis.
             found = np.broadcast_to(found, (count, *found.shape))

@@ -10,6 +10,7 @@ from scipy import special
 from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
 from posteriori._priors.univariate import Entrywise, Prior, between, ends_of, strata
+from posteriori._space.chain_rule import chart_of
 from posteriori._space.matrices import SLACK, Correlation, Covariance, cholesky, diagonal
 from posteriori._space.supports import (
     SMALLEST,
@@ -249,6 +250,12 @@ class Repeated:
     def log_jacobian(self, free: Array) -> Array:
         terms = self.each.log_jacobian(free.reshape(-1, self.each.dim))
         return np.asarray(terms.reshape(-1, self.count).sum(1))
+
+    def pull_back(self, free: Array, natural: Array) -> Array:
+        copies = free.reshape(-1, self.each.dim)
+        return (
+            chart_of(self.each).pull(copies, natural.reshape(len(copies), -1)).reshape(free.shape)
+        )
 
 
 def repeated(each: Support, leading: tuple[int, ...]) -> Support:

@@ -48,7 +48,8 @@ def check_derivatives(target: MonitoredTarget) -> None:
             except TargetError:
                 if not (model and model.automatic_gradient):
                     raise
-                model.gradient = model.joint = target.gradient = target.value_and_gradient = None
+                for holder in (model, target):
+                    holder.gradient = holder.joint = holder.value_and_gradient = None
             derivative.checked = True
 
 

@@ -1,5 +1,6 @@
 """The chain rule from natural values to free coordinates."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,7 +8,15 @@ from scipy import special
 
 from posteriori._base.types import Array
 from posteriori._space.space import Space
-from posteriori._space.supports import LARGEST_LOG, Interval, Ordered, Simplex, Support
+from posteriori._space.supports import (
+    LARGEST_LOG,
+    Interval,
+    Ordered,
+    Simplex,
+    Support,
+    columns_of,
+    real,
+)
 
 _SHIFTS, _WEIGHTS = np.array([1.0, -1.0, 2.0, -2.0]), np.array([8.0, -8.0, -1.0, 1.0]) / 12
 
@@ -25,14 +34,16 @@ def _tail_sums(terms: Array) -> Array:
     return np.cumsum(terms[:, ::-1], axis=1)[:, ::-1]
 
 
-class _Chart:
-    """Any support, by differences of its own two maps."""
+class Chart:
+    """Any support, by differences of its own two maps unless it has a `pull_back`."""
 
     def __init__(self, support: Support) -> None:
         self.support, self.size = support, int(np.prod(support.shape))
 
     def pull(self, free: Array, natural: Array) -> Array:
         """The gradient of the log Jacobian plus a function with this natural gradient."""
+        if pull_back := getattr(self.support, "pull_back", None):
+            return np.asarray(pull_back(free, natural))
         columns = [
             (_partial(self.support.constrain, free, axis) * natural).sum(1)
             + _partial(self.support.log_jacobian, free, axis)[:, 0]
@@ -52,18 +63,23 @@ class _Chart:
         return np.stack(rows, axis=1)
 
 
-class _IntervalChart(_Chart):
+class _IntervalChart(Chart):
     support: Interval
+
+    def __init__(self, support: Interval) -> None:
+        super().__init__(support)
+        below, above = np.isfinite(support.lower), np.isfinite(support.upper)
+        self._half, self._boxed = columns_of(below ^ above), columns_of(below & above)
+        self._sign = np.where(below, 1.0, -1.0)
 
     def _slopes(self, free: Array) -> tuple[Array, Array, Array]:
         """Entry by entry: dx/dz, and the first and second derivatives of its log."""
         lower, upper = self.support.lower, self.support.upper
-        below, above = np.isfinite(lower), np.isfinite(upper)
-        slope, first, second = np.ones_like(free), np.zeros_like(free), np.zeros_like(free)
-        if (at := below ^ above).any():
-            sign = np.where(below[at], 1.0, -1.0)
-            slope[:, at], first[:, at] = sign * np.exp(np.minimum(free[:, at], LARGEST_LOG)), 1
-        if (at := below & above).any():
+        slope, first, second = np.ones(free.shape), np.zeros(free.shape), np.zeros(free.shape)
+        if (at := self._half) is not None:
+            slope[:, at] = self._sign[at] * np.exp(np.minimum(free[:, at], LARGEST_LOG))
+            first[:, at] = 1
+        if (at := self._boxed) is not None:
             odds = np.exp(-np.abs(free[:, at]))
             spread = odds / (1 + odds) ** 2
             slope[:, at], second[:, at] = (upper[at] - lower[at]) * spread, -2 * spread
@@ -71,7 +87,7 @@ class _IntervalChart(_Chart):
         return slope, first, second
 
     def pull(self, free: Array, natural: Array) -> Array:
-        if self.support.linear.all():
+        if self._half is None and self._boxed is None:
             return natural
         slope, first, _ = self._slopes(free)
         return np.asarray(slope * natural + first)
@@ -84,7 +100,7 @@ class _IntervalChart(_Chart):
         return np.asarray((natural * slope * first + second)[:, None] * np.eye(self.size))
 
 
-class _SimplexChart(_Chart):
+class _SimplexChart(Chart):
     support: Simplex
 
     def pull(self, free: Array, natural: Array) -> Array:
@@ -95,7 +111,7 @@ class _SimplexChart(_Chart):
         return np.asarray(by_log[:, :-1] * special.expit(-logits) - later * special.expit(logits))
 
 
-class _OrderedChart(_Chart):
+class _OrderedChart(Chart):
     support: Ordered
 
     def pull(self, free: Array, natural: Array) -> Array:
@@ -106,7 +122,8 @@ class _OrderedChart(_Chart):
         return pulled
 
 
-def _chart(support: Support) -> _Chart:
+def chart_of(support: Support) -> Chart:
+    """What differentiates a support's map."""
     # A third party's subclass may have another map, so only the methods themselves are trusted.
     for kind, chart in (
         (Interval, _IntervalChart),
@@ -114,8 +131,37 @@ def _chart(support: Support) -> _Chart:
         (Ordered, _OrderedChart),
     ):
         if type(support).constrain is kind.constrain:
-            return chart(support)
-    return _Chart(support)
+            return chart(support)  # type: ignore[arg-type]
+    return Chart(support)
+
+
+# A chart, with its columns in a free point and in a row of natural values.
+Piece = tuple[Chart, slice | Array, slice | Array]
+
+
+def _merged(parts: list[tuple[Chart, slice, slice]]) -> list[Piece]:
+    """The same map in fewer pieces, since each costs microseconds in every step of a chain.
+
+    Unbounded neighbours are joined, and so are all bounded intervals.
+    """
+    plain: list[tuple[slice, slice]] = []
+    bounded: list[tuple[Interval, slice, slice]] = []
+    others: list[Piece] = []
+    for chart, free, flat in parts:
+        if type(support := chart.support) is not Interval:
+            others.append((chart, free, flat))
+        elif not support.linear.all():
+            bounded.append((support, free, flat))
+        elif plain and plain[-1][0].stop == free.start:
+            plain[-1] = slice(plain[-1][0].start, free.stop), slice(plain[-1][1].start, flat.stop)
+        else:
+            plain.append((free, flat))
+    if bounded:
+        supports, frees, flats = zip(*bounded, strict=True)
+        lower, upper = np.hstack([(support.lower, support.upper) for support in supports])
+        columns = (frees[0], flats[0]) if len(bounded) == 1 else (np.r_[frees], np.r_[flats])
+        others.append((chart_of(Interval(lower, upper, ())), *columns))
+    return [(chart_of(real(free.stop - free.start)), free, flat) for free, flat in plain] + others
 
 
 class Pullback:
@@ -127,17 +173,45 @@ class Pullback:
     def __init__(self, space: Space) -> None:
         self.space = space
         self._parts = [
-            (_chart(support), space.columns[name], space.layout.columns[name])
+            (chart_of(support), space.columns[name], space.layout.columns[name])
             for name, support in space.supports.items()
         ]
+
+    @functools.cached_property
+    def _pieces(self) -> list[Piece]:
+        return _merged(self._parts)
+
+    @functools.cached_property
+    def _is_identity(self) -> bool:
+        plain = all(type(support) is Interval for support in self.space.supports.values())
+        return plain and bool(self.space.linear.all())
+
+    def natural(self, points: Array) -> Array:
+        """As `Space.natural`, in C order and quicker for a few points."""
+        if self._is_identity:
+            return points.copy()
+        rows = np.empty((len(points), self.space.layout.size))
+        for chart, free, flat in self._pieces:
+            rows[:, flat] = chart.support.constrain(points[:, free]).reshape(len(rows), chart.size)
+        return rows
+
+    def is_inside(self, points: Array) -> Array:
+        """Which points are finite, and have a Jacobian above zero."""
+        total = points.sum(1)
+        for chart, free, _ in () if self._is_identity else self._pieces:
+            total += chart.support.log_jacobian(points[:, free])
+        return np.asarray(np.isfinite(total))
 
     def _or_zeros(self, points: Array, natural: Array | None) -> Array:
         return np.zeros((len(points), self.space.layout.size)) if natural is None else natural
 
     def gradient(self, points: Array, natural: Array | None = None) -> Array:
         """`(n, layout.size)` to `(n, dim)`."""
-        natural, found = self._or_zeros(points, natural), np.empty(points.shape)
-        for chart, free, flat in self._parts:
+        natural = self._or_zeros(points, natural)
+        if self._is_identity:
+            return natural.copy()
+        found = np.empty(points.shape)
+        for chart, free, flat in self._pieces:
             found[:, free] = chart.pull(points[:, free], natural[:, flat])
         return found
 

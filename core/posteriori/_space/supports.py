@@ -29,6 +29,10 @@ class Support(Protocol):
     To guide the search for modes it may have `linear` and `boxed`: booleans, for all free
     coordinates or for each, that mark those in the parameter's own units and the logits.
     Any other coordinate is searched as a log. `circular` marks logits whose two ends meet.
+
+    Gradients pass through it by differences, a coordinate at a time, unless it has
+    `pull_back(free, natural)`: from a function's gradient by the flattened values, `(n, size)`,
+    to the gradient of that function plus the log Jacobian, `(n, dim)`.
     """
 
     @property
@@ -94,7 +98,7 @@ class Interval:
         self.dim = self.lower.size
         below, above = np.isfinite(self.lower), np.isfinite(self.upper)
         self.linear, self.boxed = ~(below | above), below & above
-        self._boxed, self._half = _columns(self.boxed), _columns(below ^ above)
+        self._boxed, self._half = columns_of(self.boxed), columns_of(below ^ above)
         self._end, self._sign = np.where(below, self.lower, self.upper), np.where(below, 1.0, -1.0)
         if below.any() or above.any():
             self._least, self._most = _inside(self.lower, np.inf), _inside(self.upper, -np.inf)
@@ -142,7 +146,8 @@ class Interval:
         return total
 
 
-def _columns(mask: Array) -> slice | Array | None:
+def columns_of(mask: Array) -> slice | Array | None:
+    """The quickest index for a mask, or None if it selects nothing."""
     return slice(None) if mask.all() else np.flatnonzero(mask) if mask.any() else None
 
 

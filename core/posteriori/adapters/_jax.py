@@ -1,5 +1,6 @@
 """A log density written in JAX."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.types import Function, Values
 from posteriori._model.model import Model, Start
 from posteriori._model.user_density import UserDensity, UserFunction
+from posteriori._model.user_derivatives import FlatJoint
 from posteriori._space.space import Space
 from posteriori._space.supports import Integer, Support
 from posteriori.adapters._adapted import (
@@ -20,7 +22,15 @@ from posteriori.adapters._adapted import (
     annotations_of,
     pointwise_of,
 )
-from posteriori.adapters._jax_tracing import Batched, BatchedPart, Part, Traced
+from posteriori.adapters._jax_gradient import CAPACITY, LoopedJoint
+from posteriori.adapters._jax_tracing import LARGEST_BATCH, Batched, BatchedPart, Part, Traced
+from posteriori.adapters._shared import WIDE, Transformed
+
+# Compiling a density alone takes about as long as needless gradients over this many entries of its
+# widest array. Even the smallest costs as much as the second number.
+ENTRIES_WORTH_COMPILING, LEAST_WORK = 2**25, 2**10
+# About ten milliseconds of work.
+ENTRIES_IN_A_CALL = 2**21
 
 
 def example_of(space: Space) -> Values:
@@ -41,28 +51,44 @@ class JaxModel(AdaptedModel):
 
         part = Part(traced, lambda outputs: outputs["density"])
         # Compiling it here lets the density and the gradient share one trace.
-        functions = [single := jax.jit(part)]
-        if not any(isinstance(support, Integer) for support in space.supports.values()):
-            functions.append(jax.jit(jax.grad(single)))
-            try:
+        single = jax.jit(part)
+        self._batched = [Batched(single, part.batch_size)]
+        self._batch_size = part.batch_size
+        kernel = UserDensity(_as_declared(self._batched[0], space), space, True, "log density")
+        gradient: Function | None = None
+        # A while loop or a callback has no gradient in reverse mode.
+        with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+            if space.dim >= WIDE and not space.layout.integers:
+                gradient = self._joint(part, kernel)
+            elif not space.layout.integers:
                 with jax.enable_x64(True):
-                    functions[1].trace(traced.example)
-            except ValueError, TypeError, NotImplementedError:
-                functions.pop()  # A while loop or a callback has no gradient in reverse mode.
-        self._batched = [Batched(function, part.batch_size) for function in functions]
-        density, *gradients = (_as_declared(batched, space) for batched in self._batched)
-        kernel = UserDensity(density, space, True, "log density")
-        super().__init__(kernel, gradients[0] if gradients else None, lambda: structure, start)
+                    (slopes := jax.jit(jax.grad(single))).trace(traced.example)
+                self._batched.append(Batched(slopes, part.batch_size))
+                gradient = _as_declared(self._batched[1], space)
+        super().__init__(kernel, gradient, lambda: structure, start)
+
+    def _joint(self, part: Part, kernel: UserDensity) -> FlatJoint:
+        looped = LoopedJoint(part, kernel.space)
+        self.densities_by_joint = ENTRIES_WORTH_COMPILING // max(part.widest, LEAST_WORK)
+        # The loop's memory does not grow with the batch, so only a long call is cut, for workers.
+        self._batch_size = int(np.clip(ENTRIES_IN_A_CALL // part.widest, 1, LARGEST_BATCH))
+        for support in kernel.space.supports.values():
+            if isinstance(support, Transformed):
+                for function in (support.forward, support.log_volume):
+                    if isinstance(function, Batched):
+                        function.size = CAPACITY
+        return FlatJoint(looped, kernel, looped.space)
 
     @property
     def batch_size(self) -> int:
-        """The number of points that JAX evaluates together. Lower it to save memory."""
-        return self._batched[0].size
+        """The most points in one call of JAX. Lower it to save memory."""
+        return self._batch_size
 
     @batch_size.setter
     def batch_size(self, size: int) -> None:
         if not (isinstance(size, int | np.integer) and size > 0):
             raise TargetError(f"batch_size must be a positive whole number, not {size!r}.")
+        self._batch_size = int(size)
         for batched in self._batched:
             batched.size = int(size)
 

@@ -70,7 +70,7 @@ class Batched:
 
         options = None if optimise else dict(UNOPTIMISED)
         self._compiled = jax.jit(jax.vmap(isolated(function)), compiler_options=options)
-        self.size = size
+        self.function, self.size = function, size
 
     def __call__(self, batch: Any) -> Any:
         import jax
@@ -137,7 +137,7 @@ class Part:
         return dce_jaxpr(jaxpr, [i in wanted for i in range(len(jaxpr.outvars))], keep_inputs)
 
     @functools.cached_property
-    def _jaxpr(self) -> Any:
+    def jaxpr(self) -> Any:
         return self._pruned(keep_inputs=True)[0]
 
     @property
@@ -149,20 +149,24 @@ class Part:
         return jax.tree.unflatten(structure, self._pruned(keep_inputs=False)[1])
 
     @property
+    def widest(self) -> int:
+        """The entries of the largest array at one point."""
+        made = [variable for equation in self.jaxpr.eqns for variable in equation.outvars]
+        read = [variable for equation in self.jaxpr.eqns for variable in equation.invars]
+        shapes = [getattr(v.aval, "shape", ()) for v in (*made, *read, *self.jaxpr.outvars)]
+        return max([1, *map(math.prod, shapes)])
+
+    @property
     def batch_size(self) -> int:
         """The number of points whose intermediate arrays all fit in cache."""
-        made = [variable for equation in self._jaxpr.eqns for variable in equation.outvars]
-        read = [variable for equation in self._jaxpr.eqns for variable in equation.invars]
-        shapes = [getattr(v.aval, "shape", ()) for v in (*made, *read, *self._jaxpr.outvars)]
-        widest = max(map(math.prod, shapes), default=1)
-        return int(np.clip(CACHE_ENTRIES // max(widest, 1), 1, LARGEST_BATCH))
+        return int(np.clip(CACHE_ENTRIES // self.widest, 1, LARGEST_BATCH))
 
     def __call__(self, argument: Any) -> Any:
         import jax
         from jax.extend.core import jaxpr_as_fun
 
         typed = jax.tree.map(lambda x, like: x.astype(like.dtype), argument, self._traced.example)
-        found = jaxpr_as_fun(self._jaxpr)(*jax.tree.leaves(typed))
+        found = jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(typed))
         by_place = dict(zip(sorted({*jax.tree.leaves(self._places)}), found, strict=True))
         return jax.tree.map(by_place.get, self._places)
 

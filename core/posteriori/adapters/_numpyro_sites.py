@@ -12,6 +12,7 @@ from posteriori._base.types import Array, Function
 from posteriori._priors.multivariate import repeated
 from posteriori._space.matrices import correlation, covariance
 from posteriori._space.supports import Support, circular, ordered, simplex
+from posteriori._space.zero_sum import ZeroSum
 from posteriori.adapters._adapted import Observed
 from posteriori.adapters._jax_tracing import Batched, Part, Traced
 from posteriori.adapters._numpyro_priors import atom_in, is_normalised
@@ -275,6 +276,7 @@ def _ends(site: Site) -> tuple[Any, Any]:
 
 def _joint_support(constraint: Any, shape: tuple[int, ...]) -> Support:
     """A support that ties entries together."""
+    import jax
     from numpyro.distributions import biject_to, constraints
 
     ours: list[tuple[Any, Function]] = [
@@ -287,12 +289,22 @@ def _joint_support(constraint: Any, shape: tuple[int, ...]) -> Support:
     for theirs, make in ours:
         if constraint is theirs:
             return repeated(make(shape[-1]), shape[: -constraint.event_dim])
+    if isinstance(constraint, constraints.zero_sum):
+        return ZeroSum(shape, constraint.event_dim)
     transform = biject_to(constraint)
+
+    def log_volume(free: Any) -> Any:
+        return transform.log_abs_det_jacobian(free, transform(free)).sum()
+
+    def weighed(free: Any, natural: Any) -> Any:
+        return (transform(free) * natural).sum() + log_volume(free)
+
     return Transformed(
         type(constraint).__name__.strip("_"),
         shape,
         tuple(transform.inverse_shape(shape)),
         Batched(lambda free: transform(free)),
         Batched(lambda value: transform.inv(value)),
-        Batched(lambda free: transform.log_abs_det_jacobian(free, transform(free)).sum()),
+        Batched(log_volume),
+        Batched(lambda pair: jax.grad(weighed)(*pair)),
     )

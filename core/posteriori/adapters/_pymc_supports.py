@@ -139,7 +139,10 @@ def _transformed(
         natural if dims is None else natural.transpose(*dims),
         transform.log_jac_det(named, *inputs).sum(),
     ]
-    forward, volume = (Batched([free], [rewrite_pregrad(g)], mode) for g in lowered(graphs))
+    graphs = [rewrite_pregrad(graph) for graph in lowered(graphs)]
+    forward, volume = (Batched([free], [graph], mode) for graph in graphs)
+    weighed = (graphs[0] * value).sum() + graphs[1]
+    pull = Batched([free, value], [pt.grad(weighed, free, disconnected_inputs="ignore")], mode)
     return Transformed(
         transform.name,
         shape,
@@ -147,6 +150,7 @@ def _transformed(
         lambda batch: forward(batch)[0],
         lambda batch: invert(batch)[0],
         lambda batch: volume(batch)[0],
+        lambda pair: pull(*pair)[0],
     )
 
 

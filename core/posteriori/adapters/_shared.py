@@ -10,12 +10,17 @@ from posteriori._base.errors import TargetError
 from posteriori._base.types import Array, Function
 from posteriori._space.supports import Integer, Interval
 
+# From this many coordinates most calls are for gradients, a few points at a time, and not for
+# densities by the thousand.
+WIDE = 48
+
 
 @attrs.frozen(eq=False)
 class Transformed:
     """A support that only the other library has, through its own transform.
 
-    The three functions take batches, of shape `(n, *free_shape)` or `(n, *shape)`.
+    The functions take batches, of shape `(n, *free_shape)` or `(n, *shape)`. `pull` takes a pair
+    of them, and is the library's derivative for `pull_back`.
     """
 
     name: str
@@ -24,6 +29,7 @@ class Transformed:
     forward: Function
     inverse: Function
     log_volume: Function
+    pull: Function
 
     def __repr__(self) -> str:
         return f"{self.name}(shape={self.shape})"
@@ -46,6 +52,10 @@ class Transformed:
     def log_jacobian(self, free: Array) -> Array:
         found = np.asarray(self.log_volume(free.reshape(-1, *self.free_shape)))
         return np.where(np.isnan(found), -np.inf, found)
+
+    def pull_back(self, free: Array, natural: Array) -> Array:
+        pair = free.reshape(-1, *self.free_shape), natural.reshape(-1, *self.shape)
+        return np.asarray(self.pull(pair)).reshape(free.shape)
 
 
 def open_ended(
