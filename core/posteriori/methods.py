@@ -27,6 +27,7 @@ from posteriori_plugins.modes.global_search import GlobalSearch
 from posteriori_plugins.modes.multistart import MultiStart
 from posteriori_plugins.modes.propriety import ProprietyCheck
 from posteriori_plugins.optimization.bfgs import BFGS
+from posteriori_plugins.optimization.lbfgs import LBFGS
 from posteriori_plugins.optimization.newton import Newton
 from posteriori_plugins.pathfinder.approximator import Pathfinder
 from posteriori_plugins.quadrature.gauss_hermite import GaussHermite
@@ -36,6 +37,7 @@ from posteriori_plugins.smc.tempering import Tempering
 __all__ = [
     "BFGS",
     "HMC",
+    "LBFGS",
     "PCN",
     "AdaptiveImportance",
     "Auto",

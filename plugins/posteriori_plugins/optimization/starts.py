@@ -12,6 +12,8 @@ GUESS_EVERY = 4
 SEARCH_ROUNDS = (512, 4096, 16384)
 # A round of more numbers than this, 256 MB of them, is left out.
 MOST_SEARCHED_NUMBERS = 2**25
+# Paths start from the best share of a first look. The rest would spend a path on getting near.
+STARTING_SHARE = 2 / 3
 
 
 def scatter(target: po.Target, n: int, rng: np.random.Generator) -> po.Array:
@@ -77,7 +79,20 @@ def initial_points(target: po.Target, rng: np.random.Generator) -> tuple[po.Arra
     return points[order], values[order]
 
 
-def spread(points: po.Array) -> po.Array:
+def dispersed_starts(
+    target: po.Target, count: int, rng: np.random.Generator
+) -> tuple[po.Array, po.Array]:
+    """Up to `count` points with density, any start among them, and each coordinate's spread."""
+    points, _ = initial_points(target, rng)
+    eligible = max(int(STARTING_SHARE * len(points)), min(count, len(points)))
+    starts = points[np.unique(np.linspace(0, eligible - 1, count).astype(int))]
+    start = getattr(target, "start", None)
+    if start is not None and not (starts == start).all(1).any():
+        starts[-1] = start
+    return starts, _spread(points)
+
+
+def _spread(points: po.Array) -> po.Array:
     """Each coordinate's median distance from its median, or 1 if that is zero."""
     distances = np.median(np.abs(points - np.median(points, axis=0)), axis=0)
     return np.where(distances > 0, distances, 1)

@@ -33,6 +33,15 @@ LEAST_COSINE = 1e-10
 BFGS_INNER_ITERATIONS = 25
 
 
+def runs_off(space: po.Space, point: po.Array, value: float) -> bool:
+    """Whether a search that has got here is running off to infinity."""
+    if value > HUGE_VALUE:
+        return True
+    if np.abs(point).max() < math.log(HUGE_POINT):  # Not even its exponential is huge.
+        return False
+    return bool(np.abs(space.natural(point[None])).max() > HUGE_POINT)
+
+
 @attrs.define(eq=False)
 class OptimizerState:
     """Where a search has got to.
@@ -61,11 +70,7 @@ class OptimizerState:
 
     @property
     def runaway(self) -> bool:
-        if self.value > HUGE_VALUE:
-            return True
-        if np.abs(self.point).max() < math.log(HUGE_POINT):  # Not even its exponential is huge.
-            return False
-        return bool(np.abs(self.target.space.natural(self.point[None])).max() > HUGE_POINT)
+        return runs_off(self.target.space, self.point, self.value)
 
     @property
     def held(self) -> po.Array:

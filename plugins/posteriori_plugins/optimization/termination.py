@@ -150,11 +150,10 @@ def too_rough(found: Curvature) -> po.Diagnostic | None:
     )
 
 
-def unbounded(state: OptimizerState) -> po.Diagnostic:
-    space = state.target.space
+def unbounded(space: po.Space, point: po.Array, value: float) -> po.Diagnostic:
     return po.Diagnostic(
-        f"The density keeps growing as {space.labels[np.abs(state.point).argmax()]} runs "
-        f"off to infinity: the log density is {state.value:.3g} at {space.describe(state.point)}.",
+        f"The density keeps growing as {space.labels[np.abs(point).argmax()]} runs "
+        f"off to infinity: the log density is {value:.3g} at {space.describe(point)}.",
         "Check its sign (a log density is maximised, a loss is not) and that it is proper.",
         fault="model",
         code="unbounded",

@@ -53,7 +53,7 @@ def maximize_and_verify(
     """The mode above the start, or else the highest of those that a search finds."""
     start = getattr(target, "start", None) if start is None else start
     if start is not None:
-        return _by_paths(target, *_checked_start(target, start), iterate, max_iterations)
+        return _by_paths(target, *checked_start(target, start), iterate, max_iterations)
     starts, doubts = searched_starts(target, finder, rng)
     starts = starts or [initial_points(target, rng)]
     modes: list[po.Mode] = []
@@ -122,7 +122,8 @@ def _strayed(state: OptimizerState) -> bool:
     return state.outer_iterations > SHORT_SEARCH and len(state.point) <= Curvature.FEW_AXES
 
 
-def _checked_start(target: po.Target, start: po.Array) -> tuple[po.Array, po.Array]:
+def checked_start(target: po.Target, start: po.Array) -> tuple[po.Array, po.Array]:
+    """The start as a batch of one, and its log density, which must be finite."""
     points = np.array(start, dtype=float).reshape(1, target.space.dim)
     if (values := target.log_density(points))[0] == -np.inf:
         raise po.TargetError(
@@ -225,7 +226,8 @@ def _verified(state: OptimizerState, iterate: InnerIterations) -> po.Mode:
         if not polished:
             _ascend(state, iterate)
         if state.runaway:
-            return _stopped(state, termination.unbounded(state))
+            doubt = termination.unbounded(state.target.space, state.point, state.value)
+            return _stopped(state, doubt)
         found = po.curvature(state.target, state.point, state.value, state.axes)
         state.axes, state.roughness = found.axes, found.noise
         regular, rounding, polished = found.regular.all(), 4 * found.noise, False

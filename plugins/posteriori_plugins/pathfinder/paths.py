@@ -6,14 +6,12 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import MixtureDistribution, refuse_as_empty
 from posteriori_plugins.optimization.limited_memory import Ascent, evaluate, require_gradient
-from posteriori_plugins.optimization.starts import initial_points, spread
+from posteriori_plugins.optimization.starts import dispersed_starts
 from posteriori_plugins.pathfinder.normal import LowRankGaussian, on_path
 from posteriori_plugins.pathfinder.refinement import Fit, climb_smoothed, notable_gap, refinements
 
 # There are fewer paths where a batch would hold more numbers than this, down to the least.
 PATHS, BATCH_NUMBERS, LEAST_PATHS = 16, 2**18, 4
-# Starts come from the best share of a first look. The rest would spend a path on getting near.
-STARTING_SHARE = 2 / 3
 # Steps for which logs and logits stay where they began.
 HELD_STEPS = 20
 # The ELBO is estimated after these steps. Past the usual number, only while the best one rises.
@@ -57,17 +55,6 @@ class Paths:
             masses = np.exp([fit.elbo - self.fits[0].elbo for fit in self.fits])
         weights = (1 - EVEN_SHARE) * masses / masses.sum() + EVEN_SHARE / len(masses)
         return MixtureDistribution([fit.normal for fit in self.fits], weights)
-
-
-def _starts(target: po.Target, count: int, rng: np.random.Generator) -> tuple[po.Array, po.Array]:
-    """Dispersed points with density, the user's start among them, and each coordinate's spread."""
-    points, _ = initial_points(target, rng)
-    eligible = max(int(STARTING_SHARE * len(points)), min(count, len(points)))
-    starts = points[np.unique(np.linspace(0, eligible - 1, count).astype(int))]
-    start = getattr(target, "start", None)
-    if start is not None and not (starts == start).all(1).any():
-        starts[-1] = start
-    return starts, spread(points)
 
 
 def _with_scales_held(target: po.Target, points: po.Array, scales: po.Array) -> po.Array:
@@ -167,7 +154,7 @@ def search(target: po.Target, rng: np.random.Generator, paths: int | None = None
     require_gradient(target, "Pathfinder", "laplace")
     dim = target.space.dim
     paths = paths or int(np.clip(BATCH_NUMBERS // dim, LEAST_PATHS, PATHS))
-    starts, scales = _starts(target, paths, rng)
+    starts, scales = dispersed_starts(target, paths, rng)
     starts = _with_scales_held(target, starts, scales)
     values, gradients = evaluate(target, starts)
     if not (usable := values > -np.inf).any():
