@@ -82,6 +82,6 @@ def is_regular_mode(
         step = _newton_step(target, point, pull, sds, max_iterations)
         if step is None or (pull is gradient and step @ pull / 2 > MOST_GAIN):
             return False
-        if not _falls_as_a_quadratic(target, point, value, step, step @ pull):
+        if not _falls_as_a_quadratic(target, point, value, step, float(step @ pull)):
             return False
     return True
