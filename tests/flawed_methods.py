@@ -20,6 +20,7 @@ from sound_methods import (
 )
 
 import posteriori as po
+from posteriori.methods import Newton
 
 FLAWED = {}
 
@@ -289,7 +290,7 @@ class Wrapped:
         return mode.point, mode.log_density
 
     def maximize(self, target, *, rng, start=None):
-        mode = po.resolve("newton", "optimizer").maximize(target, rng=rng, start=self.begin(start))
+        mode = Newton(modes=None).maximize(target, rng=rng, start=self.begin(start))
         point, height = self.finish(target, mode)
         return po.Mode(point=point, log_density=height, converged=mode.converged)
 

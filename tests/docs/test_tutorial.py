@@ -38,7 +38,7 @@ def test_the_page_builds_the_example_package(name):
 
 def test_the_plugin_works_by_name_and_passes(folder):
     used = python(folder, "-W", "error", "try_it.py")
-    assert re.search(r"theta +0\.66", used.stdout), used.stdout + used.stderr
+    assert re.search(r"theta +0\.67 +0\.13 ", used.stdout), used.stdout + used.stderr
     checked = python(folder, "-m", "pytest", "-q")
     assert checked.returncode == 0, checked.stdout
 

@@ -75,6 +75,8 @@ def _cover(mixture: StudentMixture) -> po.Gaussian:
 
 def _with_cover(mixture: StudentMixture) -> StudentMixture:
     """With a component for the mass between and past the others, which bounds its weights."""
+    if len(mixture.weights) == 1:
+        return mixture
     weights = np.append(mixture.weights, COVER_SHARE)
     return StudentMixture([*mixture.gaussians, _cover(mixture)], weights)
 

@@ -25,8 +25,9 @@ SHARES = np.array([1 / 8, 1 / 4, 1 / 2, 1])[:, None]
 # A ray is left where its part in a variance has a lower log than this, which a likelihood that is
 # somewhat higher there than at the mode does not make up for.
 HOPELESS = -30.0
-# Noise at the end of a ray is measured over steps of this share of its length.
-NOISE_STEP = 1e-8
+# Noise at the end of a ray is measured over steps of this share of its length. Rounding can be a
+# staircase, which shorter steps would find smooth.
+NOISE_STEP = 1e-4
 # Cones pair each of so many scales with each of so many linear parameters, and with all of them.
 MOST_SCALES, MOST_BLOCKS = 4, 3
 # The power of the width that a scale may be: an sd, a variance or a precision.

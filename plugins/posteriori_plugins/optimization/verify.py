@@ -37,7 +37,7 @@ INWARD, INWARD_FALL = np.arange(40.0, -40, -1), 1e-3
 # Rounding above this can hide a rise off a bound, and above the second it defeats polishing.
 HIDING_ROUNDING, POLISHING_ROUNDING = 1e-9, 1e-7
 # What a Newton step promises: at a confirmed mode, where polishing helps, and where it is nothing.
-CONFIRMED_GAIN, POLISHING_GAINS, NO_GAIN = 1e-10, (1e-13, 1e-4), 1e-20
+CONFIRMED_GAIN, POLISHING_GAINS, NO_GAIN = 1e-10, (1e-15, 1e-4), 1e-20
 # Hessians measured after the first, with few axes and with many. The last few are not for polish.
 ATTEMPTS, COSTLY_ATTEMPTS, RESERVED_ATTEMPTS = 20, 8, 3
 

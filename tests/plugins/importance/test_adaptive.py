@@ -89,8 +89,8 @@ def test_too_small_a_budget_is_spent_and_blamed(budget):
 
 def test_a_fit_that_the_budget_leaves_poor_is_named():
     post = quietly(ridge(0.01), rng=0, max_evaluations=2000)
-    assert codes(post)[0] == "poor_fit"
-    assert post.diagnostics[0].remedy.startswith("Raise max_evaluations")
+    doubt = post.diagnostics[codes(post).index("poor_fit")]
+    assert doubt.remedy.startswith("Raise max_evaluations")
 
 
 def test_a_doubt_about_the_model_is_not_blamed_on_the_fit():

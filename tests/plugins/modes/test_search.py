@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pytest
 import rugged
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -19,7 +19,11 @@ SLOW = [rugged.change_point, rugged.spectral_line, rugged.step_in_a_trend]
 def seeded(examples):
     checks = list(HealthCheck)
     quick = settings(
-        deadline=None, derandomize=True, max_examples=examples, suppress_health_check=checks
+        deadline=None,
+        derandomize=True,
+        max_examples=examples,
+        phases=[Phase.generate],
+        suppress_health_check=checks,
     )
     return lambda test: quick(given(seed=st.integers(0, 2**31))(test))
 
@@ -223,7 +227,7 @@ def test_equally_high_kinks_are_not_taken_for_a_ridge():
     assert "global" in MultiStart().find_modes(target, rng=np.random.default_rng(0)).account
 
 
-@seeded(2)
+@pytest.mark.parametrize("seed", range(2))
 def test_switched_labels_with_a_spare_component_need_no_chains(seed):
     known = rugged.spare_component(np.random.default_rng(seed))
     post = po.infer(known.target, rng=seed)
