@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pymc as pm
 import pytest
 
 import posteriori as po
 from posteriori import toolkit
 from posteriori._evaluation.monitored import MonitoredTarget
 from posteriori._runtime.derivative_check import check_derivatives
-from posteriori.adapters import from_jax, from_numpyro
+from posteriori.adapters import from_jax, from_numpyro, from_pymc
 
 GROUPS = 60
 
@@ -39,7 +40,26 @@ def regression():
     return from_jax(lambda beta: -jnp.square(x @ beta - 1).sum(), {"beta": po.real(GROUPS)})
 
 
-@pytest.mark.parametrize("make", [lambda: from_numpyro(every_support), mixed_bounds, regression])
+def in_pymc(mode=None):
+    with pm.Model():
+        scale = pm.HalfNormal("scale")
+        z = pm.Normal("z", 0, scale, shape=GROUPS)
+        effects = pm.ZeroSumNormal("effects", scale, shape=(3, 4), n_zerosum_axes=2)
+        pm.LKJCorr("factor", n=3, eta=2)
+        pm.Normal("y", z[pm.Data("group", [0, 5, 5])] + effects[:, 0], observed=[1, 2, 3])
+        return from_pymc(mode=mode)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: from_numpyro(every_support),
+        mixed_bounds,
+        regression,
+        in_pymc,
+        lambda: in_pymc("FAST_COMPILE"),
+    ],
+)
 def test_the_joint_call_agrees_with_the_density_and_its_differences(make):
     target = make()
     points = np.random.default_rng(0).normal(size=(37, target.space.dim)) / 2
@@ -82,3 +102,8 @@ def test_a_faulty_gradient_of_a_wide_model_is_dropped():
     check_derivatives(monitored := MonitoredTarget(target))
     assert target.gradient is monitored.value_and_gradient is None
     assert monitored.log_density(np.ones((1, GROUPS))) == -GROUPS
+
+
+def test_a_wide_pymc_model_runs_on_numba():
+    MonitoredTarget(target := in_pymc()).log_density(np.zeros((1, target.space.dim)))
+    assert type(target.joint.kernel._table._compiled.maker.linker).__name__ == "NumbaLinker"

@@ -10,11 +10,14 @@ from posteriori._base.types import Array, Values
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.sample_table import SampleTable
 from posteriori._estimation.solution import Solution
+from posteriori._evaluation.journal import blocks_of
 from posteriori._priors.joint import Priors
 from posteriori._space.space import Layout
 from posteriori._space.supports import Circular, Integer, Interval, Support
 
-PROBES = 1024
+# A prior gets this many draws, or in a model so wide that they would pass the second number of
+# entries, fewer. Its reach then comes out shorter, which errs towards doubt.
+MOST_PROBES, MOST_PROBED_ENTRIES, FEWEST_PROBES = 1024, 2**23, 64
 # The share of a new prior that may lie where the old one had next to nothing.
 STRAY_SHARE = 0.05
 # A fall in log density between two draws that marks a gap.
@@ -26,7 +29,8 @@ REFIT = "Run infer with the new priors."
 
 def log_terms(priors: Priors, names: list[str], layout: Layout, samples: SampleTable) -> Array:
     """Each named parameter's term of the log prior at a sample's points."""
-    return priors.log_terms(names, layout.split(samples.weighted.table.T))
+    rows = samples.weighted.table.T
+    return np.hstack([priors.log_terms(names, layout.split(rows[at])) for at in blocks_of(rows)])
 
 
 def with_records(solution: Solution) -> Solution:
@@ -52,7 +56,8 @@ def with_records(solution: Solution) -> Solution:
 def probe_values(solution: Solution) -> Values:
     """Draws of the parameters, each twice over, for priors that depend on others."""
     weighted = solution.weighted
-    picks = weighted.resample(PROBES // 2, np.random.default_rng(0))
+    count = np.clip(MOST_PROBED_ENTRIES // solution.names.parameters, FEWEST_PROBES, MOST_PROBES)
+    picks = weighted.resample(int(count) // 2, np.random.default_rng(0))
     return solution.names.fitted.split(weighted.table[:, np.tile(picks, 2)].T)
 
 
@@ -62,8 +67,9 @@ class Probe:
     def __init__(self, priors: Priors, name: str, values: Values) -> None:
         self.priors, self.name, self.values = priors, name, values
         self.support: Support = priors.space.supports[name]
-        drawn = priors.draw_term(name, values, PROBES, np.random.default_rng(0))
-        self.draws = None if drawn is None else drawn.reshape(PROBES, -1)
+        count = len(values[name])
+        drawn = priors.draw_term(name, values, count, np.random.default_rng(0))
+        self.draws = None if drawn is None else drawn.reshape(count, -1)
 
     def _log_density(self, rows: Array) -> Array:
         own = rows.reshape(len(rows), *self.support.shape)
@@ -95,17 +101,17 @@ class Probe:
         support = self.support
         if not isinstance(support, Interval | Integer) or isinstance(support, Circular):
             return False
-        partners = np.roll(draws, PROBES // 2, axis=0)
+        partners = np.roll(draws, len(draws) // 2, axis=0)
         between, beyond = (draws + partners) / 2, draws + (draws - partners) / 8
         inside = ((beyond > support.lower) & (beyond < support.upper)).all(1)
         if isinstance(support, Integer):
-            steps = np.resize([1, -1], (PROBES, 1))
+            steps = np.resize([1, -1], (len(draws), 1))
             between, beyond = (
                 np.floor(between),
                 np.clip(draws + steps, support.lower, support.upper),
             )
-            inside = np.ones(PROBES, dtype=bool)
-        lower_end = np.minimum(self._at_draws, np.roll(self._at_draws, PROBES // 2))
+            inside = np.ones(len(draws), dtype=bool)
+        lower_end = np.minimum(self._at_draws, np.roll(self._at_draws, len(draws) // 2))
         # Two draws that both lie at poles have a valley between them that is no gap.
         lower_end = np.minimum(lower_end, np.median(self._at_draws))
         gaps = self._log_density(between) < lower_end - GAP_DEPTH

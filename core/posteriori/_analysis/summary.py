@@ -1,17 +1,19 @@
 """A Posterior as a table."""
 
 import abc
+import functools
 import html
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posteriori._analysis import latex, markdown
+from posteriori._analysis.abridging import MOST_PRINTED, printed, with_gaps
 from posteriori._analysis.labels import Label, Labels, labelled
 from posteriori._analysis.rounding import (
     MOMENTS,
@@ -23,6 +25,7 @@ from posteriori._analysis.rounding import (
 )
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.estimate import Estimate
+from posteriori._base.float_errors import tolerant
 from posteriori._base.validation import as_mass, as_shares
 from posteriori._estimation.hdi import shortest_intervals
 from posteriori._estimation.moments import quantiles
@@ -37,6 +40,7 @@ NOT_CONVERGED = "NOT CONVERGED"
 ERROR_TITLE = "numerical error"
 ERROR_NOTE = "The numerical error is that of the computation, and is the largest in its row."
 UNKNOWN_NOTE = f"{UNKNOWN} marks a moment of too heavy a tail, or a value beyond the points' reach."
+ABRIDGED_NOTE = "{:,} rows are left out. to_pandas() and to_markdown() have them all."
 # Log evidence has no sd to be rounded by. This one shows it to a thousandth.
 EVIDENCE_SPREAD = 0.01
 
@@ -76,7 +80,7 @@ class Interval:
         return cls(title, found[:, low], found[:, -1], found[:, high])
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class _Table[Cell](Mapping[str, dict[str, Cell]]):
     """Columns with one entry for each label, between a verdict and a footer.
 
@@ -88,6 +92,9 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
         Whether each row takes only whole values.
     names
         All that the result knows, of which the table may show only some.
+    measure
+        Gives the table of the rows at some places. A long table has this in place of its numbers,
+        so that it finds only those that are read.
     """
 
     # What parts the printed table from the text round it.
@@ -95,24 +102,55 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
 
     verdict: list[str]
     labels: list[str]
-    columns: dict[str, Any]
+    _columns: dict[str, Any]
     footer: list[str]
     caveat: str = attrs.field(default="", kw_only=True)
-    interval: Interval | None = attrs.field(default=None, kw_only=True)
-    is_whole: ArrayLike = attrs.field(default=False, kw_only=True)
+    _interval: Interval | None = attrs.field(default=None, kw_only=True)
+    _is_whole: ArrayLike = attrs.field(default=False, kw_only=True)
     names: Names = attrs.field(kw_only=True)
+    _measure: Callable[[Sequence[int]], Any] | None = attrs.field(default=None, kw_only=True)
 
     @names.default
     def _names_of_rows(self) -> Names:
         return Names(Layout(dict.fromkeys(self.labels, ())), len(self.labels), {}, {}, False)
 
+    @functools.cached_property
+    def _whole(self) -> Self:
+        return self._at(range(len(self.labels))) if self._measure else self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The numbers alone, since `measure` holds every point and the user's functions."""
+        return attrs.asdict(self._whole, recurse=False)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """By title, each with one entry for each label."""
+        return self._whole._columns
+
+    def _at(self, places: Sequence[int]) -> Self:
+        """The table of some rows."""
+        if self._measure:
+            found: Self = self._measure(places)
+            return found
+        return attrs.evolve(
+            self,
+            labels=[self.labels[at] for at in places],
+            columns={title: column[[*places]] for title, column in self._columns.items()},
+            interval=None,
+            is_whole=np.broadcast_to(self._is_whole, len(self.labels))[[*places]],
+        )
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {label: at for at, label in enumerate(self.labels)}
+
     def __getitem__(self, name: str) -> dict[str, Cell]:
-        rows: Any = [i for i, label in enumerate(self.labels) if label.startswith(f"{name}[")]
-        if name in self.labels:
-            rows = self.labels.index(name)
-        elif not rows:
-            raise KeyError(name)
-        return {title: column[rows] for title, column in self.columns.items()}
+        if name in self._places:
+            row = self._at([self._places[name]])
+            return {title: column[0] for title, column in row.columns.items()}
+        if places := [i for i, label in enumerate(self.labels) if label.startswith(f"{name}[")]:
+            return self._at(places).columns
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.labels)
@@ -131,24 +169,25 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
         labels
             What to call some names or entries. Only what lies between dollar signs is math.
         """
-        if (interval := self.interval) is None:
+        whole = self._whole
+        if (interval := whole._interval) is None:
             raise TargetError(
                 "to_latex needs an interval. Give summary a level on each side of the median, "
                 "as in levels=[0.16, 0.84]."
             )
-        parts = [self._states(part) for part in (interval.low, interval.median, interval.high)]
+        parts = [whole._states(part) for part in (interval.low, interval.median, interval.high)]
         rows = zip(self._titles(labels), map(latex.plus_minus, *parts, strict=True), strict=True)
         return latex.tabular(f"Median and {interval.title}", [*rows], self.caveat, self.verdict)
 
     def to_markdown(self, labels: Labels = None) -> str:
-        """The printed table in Markdown, under its verdict if the result is in doubt.
+        """Every row as it prints, in Markdown, under its verdict if the result is in doubt.
 
         Parameters
         ----------
         labels
             What to call some names or entries. Only what lies between dollar signs is math.
         """
-        head, body = self._texts()
+        head, body = self._whole._texts()
         rows = [*zip(self._titles(labels), body, strict=True)]
         return markdown.table(self.verdict if self.caveat else [], head, rows, self._notes(body))
 
@@ -158,7 +197,7 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
 
     def _states(self, quantile: Estimate) -> list[Number]:
         """A quantile of each row. An integer's is a state, though found between two points."""
-        values = np.where(self.is_whole, np.round(quantile.value), quantile.value)
+        values = np.where(self._is_whole, np.round(quantile.value), quantile.value)
         return _numbers(Estimate(values, quantile.error))
 
     def _rows(self, columns: Mapping[str, Estimate]) -> list[dict[str, Number]]:
@@ -173,27 +212,35 @@ class _Table[Cell](Mapping[str, dict[str, Cell]]):
         """The footer, and a key to any mark in these cells."""
         return [*self.footer, UNKNOWN_NOTE] if any(UNKNOWN in row for row in body) else self.footer
 
+    def _printed(self) -> tuple[list[str], list[list[str]], list[str]]:
+        """The titles, the labelled rows and the notes."""
+        places = printed(self.labels)
+        left_out = len(self.labels) - len(places)
+        head, body = (self._at(places) if left_out else self._whole)._texts()
+        rows = [[self.labels[at], *cells] for at, cells in zip(places, body, strict=True)]
+        notes = [ABRIDGED_NOTE.format(left_out)] if left_out else []
+        return ["", *head], with_gaps(places, rows), [*notes, *self._notes(body)]
+
     def __repr__(self) -> str:
-        head, body = self._texts()
-        rows = zip(["", *self.labels], [head, *body], strict=True)
-        table = text_table([[label, *(f" {cell}" for cell in cells)] for label, cells in rows])
+        head, rows, notes = self._printed()
+        table = text_table([[label, *(f" {c}" for c in cells)] for label, *cells in [head, *rows]])
         lines = [*map(_wrapped, self.verdict), *self._GAP, *table.splitlines()]
-        if notes := self._notes(body):
+        if notes:
             lines += [*self._GAP, *map(_wrapped, notes)]
         return "\n".join(line.rstrip() for line in lines)
 
     def _repr_html_(self) -> str:
-        escape, (titles, cells) = html.escape, self._texts()
-        head = "".join(f"<th>{escape(title)}</th>" for title in ["", *titles])
+        escape, (titles, rows, notes) = html.escape, self._printed()
+        head = "".join(f"<th>{escape(title)}</th>" for title in titles)
         body = "".join(
             f'<tr><th style="text-align:left">{escape(label)}</th>'
-            + "".join(f'<td style="white-space:nowrap">{cell}</td>' for cell in row)
+            + "".join(f'<td style="white-space:nowrap">{cell}</td>' for cell in cells)
             + "</tr>"
-            for label, row in zip(self.labels, cells, strict=True)
+            for label, *cells in rows
         )
         verdict, footer = (
             "".join(f"<p>{escape(line.strip())}</p>" for line in lines)
-            for lines in (self.verdict, self._notes(cells))
+            for lines in (self.verdict, notes)
         )
         # These classes keep MathJax from reading a name with dollar signs as a formula.
         return (
@@ -272,32 +319,52 @@ def verdict(solution: Solution) -> list[str]:
 
 def summarize(solution: Solution, rows: list[int], levels: ArrayLike, hdi: float | None) -> Summary:
     """The table of some rows of a Posterior."""
-    shares, names = as_shares("A level", levels).ravel().tolist(), solution.names
-    weighted = solution.dense
+    shares = as_shares("A level", levels).ravel().tolist()
+    mass = None if hdi is None else as_mass(hdi)
+    measure = functools.partial(_measured, solution, rows, shares, mass)
+    if len(rows) <= MOST_PRINTED:
+        return measure(range(len(rows)))
+    return _framed(solution, rows, columns={}, measure=measure)
+
+
+@tolerant
+def _measured(
+    solution: Solution,
+    listed: list[int],
+    shares: list[float],
+    hdi: float | None,
+    places: Sequence[int],
+) -> Summary:
+    rows, names, weighted = [listed[at] for at in places], solution.names, solution.dense
     table = names.unwrapped(solution.interpolated.table, weighted.weights)
-    table = table if rows == [*range(len(table))] else table[rows]
+    table = table if len(rows) == len(table) and rows == sorted(rows) else table[rows]
     mean, mean_error, sd, sd_error = solution.named_moments[:, rows]
     columns = {"mean": Estimate(mean, mean_error), "sd": Estimate(sd, sd_error)}
     interval = None
     if shares or hdi is not None:
-        distinct, places = np.unique([*shares, 0.5], return_inverse=True)
-        found = Estimate(*quantiles(weighted, table, distinct))[:, places]
+        distinct, order = np.unique([*shares, 0.5], return_inverse=True)
+        found = Estimate(*quantiles(weighted, table, distinct))[:, order]
         columns |= {level_title(share): found[:, i] for i, share in enumerate(shares)}
         interval = Interval.between(shares, found)
     if hdi is not None:
-        ends = Estimate(*shortest_intervals(weighted, table, as_mass(hdi)))
+        ends = Estimate(*shortest_intervals(weighted, table, hdi))
         columns |= {"hdi low": ends[0], "hdi high": ends[1]}
         interval = Interval(f"{level_title(hdi)} HDI", ends[0], found[:, -1], ends[1])
+    is_whole = [*map(are_whole, table)]
+    return _framed(solution, rows, columns=columns, interval=interval, is_whole=is_whole)
+
+
+def _framed(solution: Solution, rows: list[int], **numbers: Any) -> Summary:
+    """A table's numbers, between the verdict and the footer."""
+    names = solution.names
     left_out = [note for name, note in names.left_out.items() if name not in names.layout.shapes]
     return Summary(
         verdict(solution),
         [names.layout.labels[row] for row in rows],
-        columns,
-        [*left_out, *_evidence_lines(solution), ERROR_NOTE],
+        footer=[*left_out, *_evidence_lines(solution), ERROR_NOTE],
         caveat=_caveat(solution),
-        interval=interval,
-        is_whole=[*map(are_whole, table)],
         names=names,
+        **numbers,
     )
 
 

@@ -12,6 +12,8 @@ from posteriori._estimation.designs import widening
 # Longer chains are summed in blocks first. That leaves the variance of their total as it is.
 MOST_BLOCKS = 512
 LEAST_DRAWS_A_CHAIN = 10
+# Where chains mix well the sequence ends within these lags, which cost a tenth of transforming all.
+FIRST_LAGS = 16
 # Chains interact if their sum's variance is larger than theirs apart by so many of its own standard
 # errors, or in any case by this multiple.
 INTERACTION_ERRORS, INTERACTION_EXCESS = 2.5, 1.5
@@ -68,12 +70,29 @@ def _variance_of_total(terms: Array) -> tuple[Array, Array]:
     Geyer (1992), Statistical Science 7(4): the initial monotone sequence.
     """
     _, steps, chains = terms.shape
-    spectrum = np.fft.rfft(terms, 1 << (2 * steps - 1).bit_length(), axis=1)
-    power = (np.square(spectrum.real) + np.square(spectrum.imag)).sum(2)
-    covariance = np.fft.irfft(power, axis=1)[:, : steps - steps % 2]
+    if chains > 1 and steps > FIRST_LAGS:
+        covariance = np.zeros((len(terms), steps - steps % 2))
+        flat = terms.reshape(len(terms), -1)
+        for lag in range(FIRST_LAGS):
+            covariance[:, lag] = np.vecdot(
+                flat[:, lag * chains :], flat[:, : (steps - lag) * chains]
+            )
+        first = covariance[:, :FIRST_LAGS]
+        if (lasting := (first[:, 0::2] + first[:, 1::2] > 0).all(1)).any():
+            covariance[lasting] = _autocovariances(terms[lasting])
+    else:
+        covariance = _autocovariances(terms)
     pairs = covariance[:, 0::2] + covariance[:, 1::2]
     pairs = np.maximum(np.minimum.accumulate(pairs, axis=1), 0)
     # Antithetic chains can beat independent draws, but the sum is too noisy to say by how much.
     variance = np.maximum(2 * pairs.sum(1) - covariance[:, 0], covariance[:, 0] / 4)
     window = 4 * (pairs > 0).sum(1) + 1
     return variance, np.maximum(steps * chains / window, 1)
+
+
+def _autocovariances(terms: Array) -> Array:
+    """Sums of lagged products over all chains, for an even number of lags."""
+    steps = terms.shape[1]
+    spectrum = np.fft.rfft(terms, 1 << (2 * steps - 1).bit_length(), axis=1)
+    power = (np.square(spectrum.real) + np.square(spectrum.imag)).sum(2)
+    return np.fft.irfft(power, axis=1)[:, : steps - steps % 2]

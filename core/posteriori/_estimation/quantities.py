@@ -132,8 +132,7 @@ class Names:
         if name in self.layout.shapes:
             return self.layout.columns[name], self.layout.shapes[name]
         for label in (name, name.replace(", ", ","), name.replace(" ", "")):
-            if label in self.layout.labels:
-                at = self.layout.labels.index(label)
+            if (at := self.layout.places.get(label)) is not None:
                 return slice(at, at + 1), ()
         raise self.unknown(name)
 
@@ -259,7 +258,7 @@ class Names:
             return found.reshape(table.shape[1], -1)[:, i].astype(float)
 
         weights = samples.weighted.weights
-        infinite = [self.layout.labels.index(label) for label in self.poles]
+        infinite = [self.layout.places[label] for label in self.poles]
         search = PoleSearch(samples.table, weights, self.parameters, infinite)
         with np.errstate(all="ignore"):
             return [

@@ -29,7 +29,9 @@ class NanProbe(UserFunction):
     """Rows of natural values to `(n, 2)`: the kernel's value, and 1 where it hid a NaN."""
 
     def __init__(self, kernel: UserDensity) -> None:
-        super().__init__(kernel.function, kernel.space, kernel.vectorized, kernel.role)
+        super().__init__(
+            kernel.function, kernel.space, kernel.vectorized, kernel.role, kernel.optional
+        )
         self._kernel = kernel
 
     def __call__(self, rows: Array) -> Array:

@@ -11,6 +11,8 @@ from posteriori._base.types import Array
 
 FREE_BYTES = 2**24
 BYTES_PER_SECOND = 2**20
+# 32 MB, of which a formula may hold ten copies.
+BLOCK_NUMBERS = 2**22
 
 
 class Entry(NamedTuple):
@@ -71,6 +73,11 @@ class Replay:
 def spans(count: int, size: int) -> Iterator[slice]:
     """Consecutive slices of `size` that cover `count` rows."""
     return (slice(at, at + size) for at in range(0, count, size))
+
+
+def blocks_of(rows: Array) -> Iterator[slice]:
+    """Slices of rows that are small enough to copy several times over."""
+    return spans(len(rows), max(1, BLOCK_NUMBERS // rows.shape[1]))
 
 
 def generator_state(rng: np.random.Generator) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from posteriori._evaluation.breakdown import INQUIRY_COST, Breakdowns
 from posteriori._evaluation.dispatch import BatchFunction, Dispatcher
 from posteriori._evaluation.exceptions import find_sound_row, is_from_user
 from posteriori._evaluation.gradients import Scores, SideBySide, scores_where
-from posteriori._evaluation.journal import spans
+from posteriori._evaluation.journal import blocks_of
 from posteriori._evaluation.prior_bound import PriorBound
 from posteriori._evaluation.views import TargetView
 from posteriori._model.model import Model
@@ -22,12 +22,11 @@ from posteriori._model.user_density import VECTORIZED_RULE, pandas_hint
 
 DEFAULT_BUDGET = 4_000_000
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
-KEPT_FAULTS = 100_000
+# The most points of NaN density that are kept, and the most numbers in them all.
+KEPT_FAULTS, KEPT_FAULT_NUMBERS = 100_000, 2**24
 # A constant this far below the best value seen stands for zero density.
 SENTINEL_DEPTH = 80.0
 TRIAL_ROWS = 6
-# A batch is copied several times on its way to the function, so a larger one goes in blocks.
-MOST_NUMBERS_AT_ONCE = 2**22
 
 
 def precision(target: Target) -> float:
@@ -183,8 +182,8 @@ class MonitoredTarget(TargetView):
 
     def _scores(self, points: Array, with_gradient: bool) -> Scores:
         """The log densities and the gradients, which have no columns unless they are wanted."""
-        if points.size > MOST_NUMBERS_AT_ONCE:
-            blocks = spans(len(points), max(1, MOST_NUMBERS_AT_ONCE // self.space.dim))
+        # A batch is copied several times on its way to the function.
+        if len(blocks := [*blocks_of(points)]) > 1:
             found = [self._scores(points[block], with_gradient) for block in blocks]
             values, gradients = map(np.concatenate, zip(*found, strict=True))
             return values, gradients
@@ -339,7 +338,7 @@ class MonitoredTarget(TargetView):
         finite, low = found, found.min()
         if not low > -np.inf:
             if (faulty := np.isnan(found)).any():
-                if self.fault_count < KEPT_FAULTS:
+                if self.fault_count < min(KEPT_FAULTS, KEPT_FAULT_NUMBERS // self.space.dim):
                     self.faults.append(points[faulty])
                 self.fault_count += int(faulty.sum())
                 found[faulty] = -np.inf

@@ -43,7 +43,7 @@ class Gaussian:
         scale = np.abs(self.root).max(1)
         return scale, np.linalg.inv(self.root / scale[:, None]).T
 
-    @property
+    @functools.cached_property
     def whitener(self) -> Array:
         """The matrix that takes a row of offsets from the mean to its `z`."""
         scale, inverse = self._inverse

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from posteriori._base.types import Array
+from posteriori._evaluation.journal import blocks_of
 
 # Stands for the log of zero where infinities would give NaN.
 LOWEST_LOG = -1e300
@@ -93,3 +94,10 @@ def pareto_shape(values: Array) -> float:
     belief = np.exp(fit - fit.max())
     shape = np.log1p(-(belief @ rates / belief.sum()) * excess).mean()
     return float((size * shape + 5) / (size + 10))
+
+
+def weighted_sds(points: Array, weights: Array) -> Array:
+    """Each coordinate's sd, under weights that sum to one, with no copy of all the points."""
+    mean = weights @ points
+    squares = (weights[at] @ np.square(points[at] - mean) for at in blocks_of(points))
+    return np.asarray(np.sqrt(sum(squares)))

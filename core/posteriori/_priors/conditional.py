@@ -94,6 +94,7 @@ class Conditional:
             # Values near the origin may be ones that the parents' priors all but rule out.
             singles = self._tried(trial := draw_parents(levels))
         self.example = singles[1]
+        self.has_gradient = all(hasattr(single, "gradient") for single in singles)
         self.proper = all(single.proper for single in singles)
         self.support = given.support or _hull([single.support for single in singles])
         self._shape = tuple(self.support.shape)
@@ -101,6 +102,7 @@ class Conditional:
             self.support = Circular(*ends_of(self.support), self._shape)
         for single in singles:
             self._check_covered(single)
+        self.blocks = self.example.blocks if len({s.blocks for s in singles}) == 1 else 1
         if all(isinstance(single, Entrywise) for single in singles):
             self._choose_layout(trial, singles, levels(self.support.dim))
 
@@ -243,6 +245,19 @@ class Conditional:
         if self._axis is None:
             return self._one_by_one(values, own, "log_density", np.full(len(own), np.nan))
         return row_sums(self._applied(self._for_batch(values), "log_densities", own))
+
+    def block_log_densities(self, own: Array, values: Values) -> Array:
+        """The independent terms of `log_density`, `(n, blocks)`."""
+        if self.blocks == 1:
+            return self.log_density(own, values)[:, None]
+        if self._axis is None:
+            found = np.full((len(own), self.blocks), np.nan)
+            return self._one_by_one(values, own, "block_log_densities", found)
+        return self._applied(self._for_batch(values), "log_densities", own).reshape(len(own), -1)
+
+    def own_gradient(self, own: Array, values: Values) -> Array:
+        """That of `log_density` by `own`, for a distribution that `has_gradient`."""
+        return self._one_by_one(values, own, "gradient", np.full(own.shape, np.nan))
 
     def from_unit_cube(self, uniform: Array, values: Values) -> Array:
         """Uniform points `(n, dim)` as draws, given the parents in `values`."""

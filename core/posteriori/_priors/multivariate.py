@@ -78,6 +78,12 @@ class Elliptical(Joint):
             distance = (self.df + len(self.centre)) * np.log1p(distance / self.df)
         return np.asarray(-0.5 * distance - self._log_volume)
 
+    def gradient(self, values: Array) -> Array:
+        z = (values - self.centre) @ self._whiten
+        if self.df < math.inf:
+            z *= (self.df + len(self.centre)) / (self.df + np.vecdot(z, z))[:, None]
+        return np.asarray(-z @ self._whiten.T)
+
     def from_unit_cube(self, uniform: Array) -> Array:
         if self.df == math.inf:
             z = special.ndtri(uniform)
@@ -103,6 +109,9 @@ class Dirichlet(Joint):
     def log_density(self, values: Array) -> Array:
         found = (np.log(values) * (self.alpha - 1)).sum(1) - self._log_volume
         return np.where(np.abs(values.sum(1) - 1) < SLACK, found, -np.inf)
+
+    def gradient(self, values: Array) -> Array:
+        return np.asarray((self.alpha - 1) / values)
 
     def from_unit_cube(self, uniform: Array) -> Array:
         own, later = self.alpha[:-1], np.cumsum(self.alpha[:0:-1])[::-1]
@@ -224,6 +233,15 @@ class Stacked(Joint):
         values = values.reshape(len(values) * self._repeats, len(self.parts), *shape)
         terms = sum(part.log_density(values[:, i]) for i, part in enumerate(self.parts))
         return np.asarray(np.reshape(terms, (-1, self._repeats)).sum(1))
+
+    @property
+    def blocks(self) -> int:
+        return self._repeats * len(self.parts)
+
+    def block_log_densities(self, values: Array) -> Array:
+        values = values.reshape(-1, len(self.parts), *self.parts[0].support.shape)
+        terms = [part.log_density(values[:, i]) for i, part in enumerate(self.parts)]
+        return np.stack(terms, axis=1).reshape(-1, self.blocks)
 
     def from_unit_cube(self, uniform: Array) -> Array:
         levels = uniform.reshape(-1, len(self.parts), self.parts[0].support.dim)

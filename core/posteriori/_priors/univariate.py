@@ -3,6 +3,7 @@
 import abc
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,10 @@ RENAMED = {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
 class Prior(abc.ABC):
-    """The distribution of one parameter. All but the flat ones are normalised."""
+    """The distribution of one parameter. All but the flat ones are normalised.
+
+    It may have a `gradient`: from values `(n, size)` to that of `log_density` by them.
+    """
 
     proper = True
 
@@ -35,6 +39,15 @@ class Prior(abc.ABC):
     @abc.abstractmethod
     def from_unit_cube(self, uniform: Array) -> Array:
         """Uniform points `(n, dim)` as draws `(n, *shape)`, by a map that need not be smooth."""
+
+    @property
+    def blocks(self) -> int:
+        """How many equal runs of the free coordinates are independent of each other."""
+        return 1
+
+    def block_log_densities(self, values: Array) -> Array:
+        """The terms of `log_density`, `(n, blocks)`."""
+        return self.log_density(values)[:, None]
 
 
 def row_sums(terms: Array) -> Array:
@@ -109,6 +122,13 @@ class Entrywise(Prior):
 
     def log_density(self, values: Array) -> Array:
         return row_sums(self.log_densities(values))
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.shape)
+
+    def block_log_densities(self, values: Array) -> Array:
+        return self.log_densities(values).reshape(len(values), self.blocks)
 
     def from_unit_cube(self, uniform: Array) -> Array:
         return placed(self.draw(uniform.reshape(len(uniform), *self.shape)), self.support)

@@ -27,8 +27,10 @@ from posteriori._estimation.weighted_sample import WeightedSample
 from posteriori._model.protocols import Distribution
 from posteriori._space.space import Space
 
-PLOTTED_DRAWS = 40_000
+PLOTTED_DRAWS, PLOTTED_NUMBERS = 40_000, 2**25
 SUMMARY_POINTS, SUMMARY_NUMBERS = 2**15, 2**23
+# Fewer points than this, as a wide model gets, cannot place a quantile to the digits shown.
+ROUGH_POINTS = 2**12
 # Draws outside the support are redrawn, so many at a time, until the share inside proves too low.
 LEAST_REDRAWN, LEAST_INSIDE = 256, 1e-3
 # A summary mentions this share of the mass outside the support.
@@ -97,6 +99,8 @@ class Approximation:
         footer = [] if self.log_evidence is None else [f"log evidence {self.log_evidence:.4f}"]
         if (outside := 1 - inside.mean()) > NOTABLE_OUTSIDE:
             footer.append(f"{outside:.1%} of it lies outside the support, and is cut off.")
+        if len(points) < ROUGH_POINTS:
+            footer.append(f"These figures rest on {len(points):,} points, and so are rough.")
         return ApproximateSummary(
             header,
             space.layout.labels,
@@ -111,7 +115,8 @@ class Approximation:
         """The same points every time, spread evenly if the distribution maps the unit cube."""
         power = int(math.log2(min(SUMMARY_POINTS, SUMMARY_NUMBERS // dim)))
         rng = np.random.default_rng(0)
-        if not (from_unit_cube := getattr(self.distribution, "from_unit_cube", None)):
+        from_unit_cube = getattr(self.distribution, "from_unit_cube", None)
+        if not from_unit_cube or dim > qmc.Sobol.MAXDIM:
             return self.distribution.sample(2**power, rng)
         return np.asarray(from_unit_cube(qmc.Sobol(dim, rng=rng).random_base2(power) + 2.0**-31))
 
@@ -123,7 +128,8 @@ class Approximation:
 
 def as_draws(approximation: Approximation) -> Solution:
     """Enough of its draws to be plotted as a posterior is."""
-    space, count = approximation._named_space(), PLOTTED_DRAWS
+    space = approximation._named_space()
+    count = min(PLOTTED_DRAWS, PLOTTED_NUMBERS // space.layout.size)
     drawn = approximation.draws(count, rng=0)
     table = np.concatenate([values.reshape(count, -1).T for values in drawn.values()])
     weighted = WeightedSample(table, np.full(count, 1 / count), Independent(count))

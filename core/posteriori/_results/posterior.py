@@ -38,6 +38,7 @@ from posteriori._estimation.moments import quantiles, shaped
 from posteriori._estimation.quantities import Quantity, Selection
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.source import Learnt
+from posteriori._model.limits import MOST_DENSE_DIM
 from posteriori._model.protocols import Target
 from posteriori._results.mode import Mode
 from posteriori._results.modes import ModeReport
@@ -231,9 +232,21 @@ class Posterior(Presentation):
         """The posterior standard deviation of a quantity."""
         return mean_and_sd(self._solution, q, vectorized)[1]
 
-    def cov(self) -> Estimate:
-        """The covariance matrix of the flattened parameters, in their declared order."""
-        table = self._solution.names.unwrapped(self._solution.weighted.table, self.weights)
+    def cov(self, names: Selection = None) -> Estimate:
+        """The covariance matrix of these parameters or entries, flattened. The limit is 2,000.
+
+        The default is all, in their declared order.
+        """
+        known, samples = self._solution.names, self._solution.samples
+        rows = range(known.parameters) if names is None else known.selected(names)
+        if len(rows) > MOST_DENSE_DIM:
+            raise TargetError(
+                f"A covariance matrix of {len(rows):,} entries is too large: the limit is "
+                f"{MOST_DENSE_DIM:,}. Choose some, as in cov({known.layout.labels[:2]})."
+            )
+        if max(rows) >= known.parameters:
+            raise TargetError("cov serves parameters. For derived quantities, use their draws.")
+        table = known.unwrapped(samples.weighted.table, self.weights)[rows]
         with np.errstate(divide="ignore"):  # A constant entry has no scale to divide by.
             return Estimate(*self._solution.weighted.covariance(table))
 

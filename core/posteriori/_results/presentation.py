@@ -63,7 +63,8 @@ class Presentation:
         Parameters
         ----------
         names
-            The names, or entries such as `beta[0]`, to show. The default is all.
+            The names, or entries such as `beta[0]`, to show. The default is all. Of more than
+            100 entries it shows 16, the first of each name, and says so.
         overlay
             Another Posterior or an Approximation to draw in outline, a list of them, or a dict of
             them by their labels in the legend.

@@ -6,6 +6,7 @@ from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.source import Learnt
+from posteriori._model.limits import MOST_DENSE_DIM
 from posteriori._numerics.distributions import Gaussian
 from posteriori._results.modes import LocalMode, Modes
 from posteriori._space.space import Space
@@ -31,7 +32,9 @@ def seeds(solution: Solution, space: Space) -> tuple[Array | None, Learnt | None
         return np.asarray(points[np.isfinite(points).all(1)])
 
     weighted = solution.weighted
-    draws = as_points(weighted.table.T[weighted.resample(DRAWS, np.random.default_rng(0))])
+    is_wide = space.dim > MOST_DENSE_DIM
+    count = 1 if is_wide else DRAWS
+    draws = as_points(weighted.table.T[weighted.resample(count, np.random.default_rng(0))])
     peaks = as_points(solution.modes["rows"][:MOST_MODES]) if solution.modes else draws[:0]
     peaks = peaks if len(peaks) else draws[:1]
     if not len(peaks):  # The new supports rule all of it out.
@@ -41,6 +44,8 @@ def seeds(solution: Solution, space: Space) -> tuple[Array | None, Learnt | None
     learnt, source = solution.learnt, solution.source
     if learnt and source and solution.converged and _is_same(source.space, space):
         return peaks[0], learnt
+    if is_wide:  # A mode's normal is a dense matrix.
+        return peaks[0], None
     return peaks[0], Learnt(_rough_modes(peaks, np.vstack([peaks, draws])), None)
 
 

@@ -50,7 +50,8 @@ def check_derivatives(target: MonitoredTarget) -> None:
                     raise
                 for holder in (model, target):
                     holder.gradient = holder.joint = holder.value_and_gradient = None
-            derivative.checked = True
+            else:  # A faulty one stays unchecked, for any copy of the model that still has it.
+                derivative.checked = True
 
 
 @attrs.frozen(eq=False)

@@ -14,14 +14,17 @@ from posteriori._estimation.expectations import with_derived
 from posteriori._estimation.quantities import left_out_notes
 from posteriori._estimation.sample_table import InterpolatedSample, SampleTable
 from posteriori._estimation.solution import Solution
+from posteriori._model.limits import MOST_DENSE_DIM
 from posteriori._model.protocols import Target
 
 type OfRows = Callable[[Array], Array]
 
 # More entries than this would flood the summary, and more numbers, at all points, slow the fit.
 MOST_ENTRIES, MOST_NUMBERS = 128, 2**23
-# So many entries for each parameter are always kept, since a hierarchy derives its own effects.
+# So many entries for each parameter are kept, since a hierarchy derives its own effects.
 ENTRIES_PER_PARAMETER = 2
+# But the draws of the widest models already take gigabytes, and these are copied thrice.
+MOST_WIDE_NUMBERS = 2**24
 
 
 def with_deterministics(solution: Solution, target: Target) -> Solution:
@@ -79,6 +82,8 @@ def _too_large(
         min(MOST_ENTRIES, MOST_NUMBERS // len(solution.points)),
         ENTRIES_PER_PARAMETER * solution.names.parameters,
     )
+    if solution.names.parameters > MOST_DENSE_DIM:
+        room = min(room, MOST_WIDE_NUMBERS // len(solution.points))
     found = {}
     for name in sorted(shapes, key=lambda name: math.prod(shapes[name])):
         if (room := room - math.prod(shapes[name])) < 0:

@@ -7,7 +7,7 @@ from posteriori._base.types import Array
 from posteriori._estimation.solution import Solution
 from posteriori._evaluation.monitored import MonitoredTarget
 from posteriori._numerics.distributions import RIDGE
-from posteriori._numerics.weights import weighted_moments
+from posteriori._numerics.weights import weighted_moments, weighted_sds
 
 # The nearest few NaN points are traced from the nearest of so many posterior draws.
 DRAWS, MOST_TRACED = 48, 6
@@ -18,6 +18,8 @@ NEAR, NEAR_PER_DIM = 100, 4
 ROUNDS, SECTIONS = 6, 7
 # The density has faded if it is this many nats below all but the lowest of the draws.
 FADED = 4
+# Past this many coordinates their correlations cost too much, and are too noisy, to scale distance.
+MOST_CORRELATED = 200
 
 
 def check_nan_boundary(solution: Solution, target: MonitoredTarget) -> list[Diagnostic]:
@@ -52,11 +54,16 @@ def check_nan_boundary(solution: Solution, target: MonitoredTarget) -> list[Diag
 @np.errstate(all="ignore")
 def _squared_distances(solution: Solution, faults: Array, draws: Array) -> Array:
     """Mahalanobis distances, `(faults, draws)`."""
-    mean, covariance = weighted_moments(solution.points, solution.weights)
-    sds = np.sqrt(covariance.diagonal()) + 1e-300
-    correlation = np.nan_to_num(covariance / np.outer(sds, sds)) + RIDGE * np.eye(len(sds))
-    whitener = np.linalg.inv(np.linalg.cholesky(correlation)).T / sds[:, None]
-    near, far = (draws - mean) @ whitener, (faults - mean) @ whitener
+    points, weights = solution.points, solution.weights
+    if points.shape[1] > MOST_CORRELATED:
+        mean, sds = weights @ points, weighted_sds(points, weights) + 1e-300
+        near, far = (draws - mean) / sds, (faults - mean) / sds
+    else:
+        mean, covariance = weighted_moments(points, weights)
+        sds = np.sqrt(covariance.diagonal()) + 1e-300
+        correlation = np.nan_to_num(covariance / np.outer(sds, sds)) + RIDGE * np.eye(len(sds))
+        whitener = np.linalg.inv(np.linalg.cholesky(correlation)).T / sds[:, None]
+        near, far = (draws - mean) @ whitener, (faults - mean) @ whitener
     squares = (far**2).sum(1)[:, None] - 2 * far @ near.T + (near**2).sum(1)
     return np.asarray(np.nan_to_num(squares, nan=1e300))
 

@@ -7,6 +7,7 @@ from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
 from posteriori._estimation.solution import Solution
+from posteriori._evaluation.journal import blocks_of
 from posteriori._evaluation.monitored import MonitoredTarget
 
 # A point is lost if a round trip through natural values moves it by this share of the points'
@@ -35,8 +36,8 @@ def with_saturation(
 
     if not is_lost(np.stack([lowest, highest])).any():
         return solution, []
-    lost = is_lost(points)
-    by_axis = weights @ lost
+    lost = np.concatenate([is_lost(points[block]) for block in blocks_of(points)])
+    by_axis = np.einsum("n,nd->d", weights, lost)
     noise = LOST_MASS_MARGIN * float(by_axis.sum())
     if noise < NEGLIGIBLE * tol:
         return solution, []

@@ -1,7 +1,6 @@
 """The one step that judges every Posterior, whichever method made it."""
 
 import attrs
-import numpy as np
 
 from posteriori._analysis.verdict import held_to
 from posteriori._base.diagnostic import Diagnostic
@@ -9,6 +8,7 @@ from posteriori._estimation.solution import Solution
 from posteriori._evaluation.hidden_nan import check_hidden_nan
 from posteriori._evaluation.monitored import MonitoredTarget
 from posteriori._evaluation.noise import check_noise
+from posteriori._numerics.weights import weighted_sds
 from posteriori._results.stop import Stop
 from posteriori._runtime.nan_boundary import check_nan_boundary
 from posteriori._runtime.saturation import with_saturation
@@ -45,7 +45,7 @@ def _check_noise(solution: Solution, target: MonitoredTarget) -> list[Diagnostic
     if target.evaluations < LONG_RUN:
         return []
     points, weights = solution.points, solution.weights
-    sds = np.sqrt(weights @ np.square(points - weights @ points))
+    sds = weighted_sds(points, weights)
     return check_noise(target, points[weights.argmax()], NOISE_STEP * sds, TROUBLING_NOISE)
 
 

@@ -15,7 +15,8 @@ from posteriori._space.supports import Integer, Support
 
 # A few thousand points of this many coordinates fill gigabytes.
 MAX_DIM = 100_000
-CACHED_POINTS = 2**14
+# The most points, and numbers, that are mapped at once, so that the work stays in cache.
+CACHED_POINTS, CACHED_NUMBERS = 2**14, 2**20
 _SUPPORT_MEMBERS = ("shape", "dim", "constrain", "unconstrain", "log_jacobian")
 
 
@@ -44,6 +45,11 @@ class Layout:
     def labels(self) -> list[str]:
         """One label for each column."""
         return [label for item in self.shapes.items() for label in entry_labels(*item)]
+
+    @functools.cached_property
+    def places(self) -> dict[str, int]:
+        """Each label's column."""
+        return {label: at for at, label in reversed([*enumerate(self.labels)])}
 
     def split(self, rows: Array) -> Values:
         """Rows `(..., size)` as fresh, contiguous arrays by name."""
@@ -129,8 +135,9 @@ class Space:
     def natural(self, points: Array) -> Array:
         """Free points `(n, dim)` as flat rows of natural values, `(n, layout.size)`."""
         rows = np.empty((len(points), self.layout.size), order="F")
-        for start in range(0, len(points), CACHED_POINTS):
-            block = slice(start, start + CACHED_POINTS)
+        size = min(CACHED_POINTS, CACHED_NUMBERS // self.dim)
+        for start in range(0, len(points), size):
+            block = slice(start, start + size)
             for name, support in self.supports.items():
                 values = support.constrain(points[block, self.columns[name]])
                 rows[block, self.layout.columns[name]] = values.reshape(len(values), -1)

@@ -6,23 +6,28 @@ import numpy as np
 
 from posteriori._base.errors import TargetError, import_extra
 from posteriori._base.types import Function
+from posteriori._evaluation.views import UNLIMITED
 from posteriori._model.model import Model
 from posteriori._model.user_density import UserDensity
+from posteriori._model.user_derivatives import FlatJoint, UserJoint
 from posteriori._space.space import Space
 from posteriori.adapters._adapted import AdaptedModel
-from posteriori.adapters._pymc_graphs import Batched
+from posteriori.adapters._pymc_gradient import CompiledJoint
+from posteriori.adapters._pymc_graphs import NUMPY_MODE, Batched, widest_in
 from posteriori.adapters._pymc_priors import is_discrete, laws
 from posteriori.adapters._pymc_structure import Graphs, PresentStructure
 from posteriori.adapters._pymc_supports import log_share, support_of
-from posteriori.adapters._shared import refuse_atom
+from posteriori.adapters._shared import WIDE, refuse_atom
 
+# With an array this large, a fit's 20,000 densities take longer on NumPy than compiling does.
+LARGE_DATA = 2**15
 SUMMING_ADVICE = (
     "If each belongs to one observation, as a mixture's labels do, sum it out with pm.Mixture. "
     "Leave out the rows whose outcomes are missing, and get those from post.predict."
 )
 
 
-def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
+def from_pymc(model: Any = None, *, mode: Any = None) -> Model:
     """A target from a PyMC model, by default that of the enclosing `with` block.
 
     The parameters are its free variables, discrete ones too, under their names and constraints. It
@@ -34,8 +39,9 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
     Parameters
     ----------
     mode
-        PyTensor's compilation mode. The default runs on NumPy and starts at once; "FAST_RUN"
-        compiles for many seconds, which pays for a large model.
+        PyTensor's compilation mode. By default a small model runs on NumPy and starts at once, as
+        with "FAST_COMPILE". One of 48 coordinates or more, or with an array of 32,768 entries, is
+        compiled by Numba, which takes seconds and then runs some twenty times faster.
     """
     pymc = import_extra("pymc", "pymc")
     import pytensor
@@ -50,6 +56,7 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
         raise TargetError(
             "The model has a minibatch, so its density is random. Give it all the data."
         )
+    may_compile, mode = mode is None, mode or NUMPY_MODE
     law_of, free = laws(model), model.free_RVs
     for variable in free:
         if not is_discrete(variable) and (kind := law_of[variable].atom):
@@ -63,8 +70,19 @@ def from_pymc(model: Any = None, *, mode: Any = "FAST_COMPILE") -> Model:
     kernel = UserDensity(
         lambda **named: density(*(named[name] for name in names))[0], space, True, "log density"
     )
-    gradient = None if any(map(is_discrete, free)) else _gradient(values, joint, mode)
+    slopes = None if any(map(is_discrete, free)) else _slopes(values, joint)
+    gradient: Function | None = None
+    is_large = space.dim >= WIDE or widest_in([joint]) >= LARGE_DATA
+    if slopes and is_large and may_compile:
+        gradient = FlatJoint(CompiledJoint(values, [joint, *slopes], space.layout), kernel, space)
+    elif slopes and is_large:
+        gradient = UserJoint(_together(names, Batched(values, [joint, *slopes], mode)), kernel)
+    elif slopes:
+        gradient = _by_name(names, Batched(values, slopes, mode))
     target = AdaptedModel(kernel, gradient, PresentStructure(graphs))
+    if isinstance(gradient, FlatJoint):
+        # Even with a needless gradient, a compiled density is quicker than NumPy's.
+        target.densities_by_joint = UNLIMITED
     target.summing_advice = SUMMING_ADVICE
     target.proper = not (graphs.improper or any(law.lacks_constants for law in law_of.values()))
     own = not model.potentials and all(law.is_pymcs_own for law in law_of.values())
@@ -81,13 +99,23 @@ def _joint(graphs: Graphs) -> Any:
     return pt.switch(pt.eq(joint, np.inf), np.nan, joint)
 
 
-def _gradient(values: list[Any], joint: Any, mode: Any) -> Function | None:
-    """The gradient by name, unless an operation, such as a wrapped Python function, has none."""
+def _slopes(values: list[Any], joint: Any) -> list[Any] | None:
+    """The gradient's graphs, unless an operation, such as a wrapped Python function, has none."""
     import pytensor
 
     try:
-        graphs = pytensor.grad(joint, values, disconnected_inputs="ignore")
+        return [*pytensor.grad(joint, values, disconnected_inputs="ignore")]
     except NotImplementedError, pytensor.gradient.NullTypeGradError:
         return None
-    names, slopes = [value.name for value in values], Batched(values, graphs, mode)
+
+
+def _by_name(names: list[str], slopes: Batched) -> Function:
     return lambda **named: dict(zip(names, slopes(*(named[n] for n in names)), strict=True))
+
+
+def _together(names: list[str], outputs: Batched) -> Function:
+    def value_and_gradient(**named: Any) -> tuple[Any, dict[str, Any]]:
+        value, *slopes = outputs(*(named[name] for name in names))
+        return value, dict(zip(names, slopes, strict=True))
+
+    return value_and_gradient

@@ -13,6 +13,8 @@ from posteriori._base.types import Array
 ONE_AT_A_TIME = threading.Lock()
 # The most numbers in a batch of an array as large as the data, which bounds the working memory.
 MOST_NUMBERS = 2**20
+# The mode that runs a graph on NumPy, and so starts at once.
+NUMPY_MODE = "FAST_COMPILE"
 
 
 class Batched:
@@ -53,11 +55,15 @@ class Batched:
 
 def batch_size_for(graphs: Sequence[Any]) -> int:
     """How many points to evaluate together, going by the largest array that the graphs show."""
+    return max(1, MOST_NUMBERS // widest_in(graphs))
+
+
+def widest_in(graphs: Sequence[Any]) -> int:
+    """The entries of the largest array whose shape the graphs show."""
     from pytensor.graph import ancestors
 
     shapes = [getattr(variable.type, "shape", ()) for variable in ancestors(graphs)]
-    widest = max(math.prod(length or 1 for length in shape) for shape in shapes)
-    return max(1, MOST_NUMBERS // int(widest))
+    return int(max(math.prod(length or 1 for length in shape) for shape in shapes))
 
 
 def lowered(graphs: Sequence[Any]) -> list[Any]:

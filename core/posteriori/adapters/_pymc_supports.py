@@ -9,6 +9,7 @@ from posteriori._base.errors import TargetError
 from posteriori._base.types import Array
 from posteriori._priors.multivariate import repeated
 from posteriori._space.supports import Support, circular, interval, ordered, positive, real, simplex
+from posteriori._space.zero_sum import ZeroSum
 from posteriori.adapters._pymc_graphs import (
     Batched,
     constant,
@@ -43,9 +44,15 @@ def support_of(model: Any, variable: Any, shapes: dict[str, tuple[int, ...]], mo
             return repeated(simplex(shape[-1]), shape[:-1])
         case "ordered" if transform.ascending:
             return repeated(ordered(shape[-1], 0 if transform.positive else -math.inf), shape[:-1])
+        case "zerosum" if dims is None and _are_last(transform.zerosum_axes):
+            return ZeroSum(shape, len(transform.zerosum_axes))
         case "interval":
             return open_ended(*_ends(model, variable, transform), shape)
     return _transformed(model, variable, transform, shape, mode)
+
+
+def _are_last(axes: tuple[int, ...]) -> bool:
+    return sorted(axes) == [*range(-len(axes), 0)]
 
 
 def _plain_twin(model: Any, variable: Any) -> Any:

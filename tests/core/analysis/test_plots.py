@@ -75,13 +75,14 @@ def test_awkward_quantities():
     assert all(np.ptp(axes.get_xlim()) < 100 for axes in figure.axes)
 
 
-def test_many_entries_drop_the_pairs_and_too_many_are_refused():
+def test_many_entries_drop_the_pairs_and_too_many_are_thinned_or_refused():
     rng = np.random.default_rng(0)
     assert len(from_draws(rng.normal(size=(200, 13))).plot().axes) == 13
     post = from_draws(rng.normal(size=(200, 101)))
     assert len(post.plot(["x[3]", "x[7]", "x[9]"]).axes) == 6
+    assert len(post.plot().axes) == 16
     with pytest.raises(po.TargetError, match="Choose some"):
-        post.plot()
+        post.plot([f"x[{i}]" for i in range(25)], pairs=True)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import posteriori as po
 from posteriori import toolkit
@@ -108,3 +109,43 @@ def test_a_wide_gradient_is_checked_in_few_evaluations():
     assert len(calls) < 500
     with pytest.raises(po.TargetError, match=r"in x\[3125\] to x\[3436\], at"):
         check(np.where(np.arange(dim) == 3333, 1, -1))
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_function_may_return_its_gradient_too(vectorized):
+    def value(rate):
+        return 3 * np.log(rate) - rate
+
+    def slope(rate):
+        return {"rate": 3 / rate - 1}
+
+    priors, points = {"rate": stats.expon()}, np.array([[0.3], [np.nan], [800], [-1]])
+    apart = po.from_likelihood(value, priors, vectorized=vectorized, gradient=slope)
+    together = po.from_likelihood(
+        lambda rate: (value(rate), slope(rate)), priors, vectorized=vectorized, gradient=True
+    )
+    expected = toolkit.value_and_gradient(MonitoredTarget(apart), points)
+    for target in (together, monitored := MonitoredTarget(together)):
+        for ours, theirs in zip(toolkit.value_and_gradient(target, points), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs)
+    assert monitored.evaluations == 2
+    assert po.maximize(together, rng=0).values["rate"] == pytest.approx(1.5)
+
+
+def test_a_function_that_returns_no_pair_is_told_so():
+    with pytest.raises(TypeError, match="must return a pair"):
+        po.maximize(po.from_log_density(lambda x: -x * x, po.real(), gradient=True))
+
+
+def test_a_nan_that_such_a_function_hides_is_found():
+    class Drawing:
+        def sample(self, target, n, *, rng):
+            target.value_and_gradient(points := rng.normal(size=(n, 2)))
+            return points
+
+    priors = {"mu": stats.norm(), "x": lambda mu: stats.norm(mu)}
+    target = po.from_likelihood(
+        lambda x: (np.nansum([np.sqrt(x) * 0 + 5]), {"x": 0.0}), priors, gradient=True
+    )
+    with pytest.warns(po.ConvergenceWarning, match="makes a NaN"):
+        po.sample(target, 20, method=Drawing(), rng=0)

@@ -14,6 +14,7 @@ from posteriori._base.types import Array, Function
 from posteriori._base.validation import DEFAULT_TOL
 from posteriori._estimation.solution import Solution
 from posteriori._estimation.weighted_sample import EPSILON
+from posteriori._model.limits import MOST_DENSE_DIM
 
 # An observation is refitted if the weights that leave it out have a larger relative variance, past
 # which their tail may be too heavy for an error, or if its error is so many times `tol`.
@@ -112,7 +113,9 @@ def leave_one_out(
     unsafe = np.flatnonzero(~((found.variance < MOST_VARIANCE) & (errors < MOST_TOLS * tol)))
     pending = unsafe[np.argsort(-found.variance[unsafe])].tolist()
     doubts, refitted, own_errors, shared_error = [*solution.diagnostics], [], [], 0.0
-    if source is not None and not any(doubt.improper for doubt in doubts):
+    # A refit has no gradient.
+    is_wide = solution.points.shape[1] > MOST_DENSE_DIM
+    if source is not None and not is_wide and not any(doubt.improper for doubt in doubts):
         refits = Refits(solution, source, row_terms)
         pending = [*dict.fromkeys([*refits.walls(), *pending])]
         refitted, pending = sorted(pending[:most_refits]), pending[most_refits:]
@@ -125,7 +128,7 @@ def leave_one_out(
             if any(doubt.improper for doubt in more):
                 errors[i] = own_errors[-1] = math.inf
     if pending:
-        doubts.append(_too_influential(pending, can_refit=source is not None))
+        doubts.append(_too_influential(pending, can_refit=source is not None, is_wide=is_wide))
     kept = np.ones(len(elpd))
     kept[refitted] = 0
     floor = (solution.weighted.noise + 16 * EPSILON) * np.sqrt(np.abs(found.variance).clip(0, 1))
@@ -162,12 +165,14 @@ def _in_a_refit(doubt: Diagnostic, index: int) -> Diagnostic:
     return attrs.evolve(doubt, cause=f"Without observation {index}: {doubt.cause}")
 
 
-def _too_influential(indices: list[int], *, can_refit: bool) -> Diagnostic:
+def _too_influential(indices: list[int], *, can_refit: bool, is_wide: bool) -> Diagnostic:
+    remedy = "Call loo on a fresh fit with pointwise=True, which can refit without them."
+    if can_refit or is_wide:
+        first = "Refit without them yourself." if is_wide else "Raise max_refits."
+        remedy = f"{first} If each observation has a parameter of its own, integrate that out."
     return Diagnostic(
         f"Leaving out {_named(indices)} moves the posterior too far for reweighting, so elpd is "
         "probably too high.",
-        "Raise max_refits. If each observation has a parameter of its own, integrate that out."
-        if can_refit
-        else "Call loo on a fresh fit with pointwise=True, which can refit without them.",
+        remedy,
         code="influential",
     )

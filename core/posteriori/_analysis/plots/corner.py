@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
+from posteriori._analysis.abridging import first_of_each
 from posteriori._analysis.labels import Label, Labels, Truths, labelled, true_values
 from posteriori._analysis.plots.marginal import (
     PAIR_BINS,
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PAIRED, MOST_ENTRIES = 12, 100
+# Of more entries than a figure holds, it shows this many, which can still be read.
+SELECTED = 16
 # The share of an axis that is left free at each end, and beside a true value.
 MARGIN, TRUTH_MARGIN = 0.02, 0.06
 TRUTH_STYLE: dict[str, Any] = {"color": DATA_COLOUR, "linestyle": "--", "linewidth": 0.9}
@@ -152,8 +155,12 @@ def plot(
     import_pyplot()
     known = results[0][1].names
     keys = [known.layout.labels[row] for row in known.selected(names)]
+    selection = ""
+    if len(keys) > MOST_ENTRIES:
+        selection = f"{SELECTED} of {len(keys):,} entries, the first of each name"
+        keys = first_of_each(keys, SELECTED)
     page = Page(len(keys), len(keys) <= MOST_PAIRED if pairs is None else pairs)
-    if len(keys) > (limit := 2 * MOST_PAIRED if page.paired else MOST_ENTRIES):
+    if page.paired and len(keys) > (limit := 2 * MOST_PAIRED):
         raise TargetError(
             f"{len(keys)} entries are too many for one figure, which holds {limit}. "
             f"Choose some, as in plot({keys[:2]})."
@@ -177,7 +184,7 @@ def plot(
         notes.append(f"regions of {levels_text(masses)}")
     if true.keys() & set(keys):
         notes.append("true values dashed")
-    _caption(figure, results, "; ".join(notes))
+    _caption(figure, results, "; ".join(notes), selection)
     if len(results) > 1:
         _legend(figure, [title for title, _ in results], page.paired and len(rulers) > 1)
     return figure
@@ -185,10 +192,9 @@ def plot(
 
 def _entries(title: str, result: Solution, keys: list[str]) -> dict[str, Entry]:
     """Those of these entries that a result has."""
-    weighted, known = result.dense, result.names.layout.labels
+    weighted, places = result.dense, result.names.layout.places
     table = result.names.unwrapped(result.interpolated.table, weighted.weights)
-    rows = zip(known, table, strict=True)
-    if not (found := {key: Entry.of(row, weighted) for key, row in rows if key in keys}):
+    if not (found := {k: Entry.of(table[places[k]], weighted) for k in keys if k in places}):
         raise TargetError(f"The overlay {title!r} has none of {', '.join(keys)}.")
     return found
 
@@ -229,13 +235,16 @@ def _draw_pairs(figure: Figure, rulers: list[Ruler], levels: list[float], page: 
             up.apply(axes, "y", page, numbered=column == 0)
 
 
-def _caption(figure: Figure, results: list[tuple[str, Solution]], note: str) -> None:
+def _caption(
+    figure: Figure, results: list[tuple[str, Solution]], note: str, selection: str
+) -> None:
     """What the marks mean, unless there is a doubt to tell of."""
     width, height = figure.get_size_inches()
     colour = NOTE_COLOUR
     if doubted := [title for title, result in results if result.diagnostics]:
         note = f"{NOT_CONVERGED}: {', '.join(doubted)}" if len(results) > 1 else NOT_CONVERGED
         colour = WARNING_COLOUR
+    note = f"{note}; {selection}" if selection else note
     text, options = lettering(Label(note), int(digits_in(width, NOTE_FONT)))
     place = 0.15 / width, 1 - 0.1 / height
     figure.text(*place, text, va="top", size=NOTE_FONT, color=colour, **options)
