@@ -79,7 +79,7 @@ class LoopedJoint:
             given = lax.dynamic_slice_in_dim(rows, at, lanes, allow_negative_indices=False)
             found = jax.vmap(self._of_row)(given) if lanes > 1 else self._of_row(given.reshape(-1))
             # Written apart, since XLA does not vectorise what it fuses into a concatenation.
-            for part in (part.reshape(lanes, -1) for part in found):
+            for part in (part.reshape(lanes, -1).astype(table.dtype) for part in found):
                 corner = at, np.int32(column)
                 table = lax.dynamic_update_slice(table, part, corner, allow_negative_indices=False)
                 column += part.shape[1]
