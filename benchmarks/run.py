@@ -27,9 +27,9 @@ DEFAULT = (
     "checking",
     "scaling",
 )
-ON_REQUEST = ("workers", "adapters", "calibration", "hidden_modes", "false_alarms")
+ON_REQUEST = ("workers", "adapters", "calibration", "hidden_modes", "false_alarms", "wide")
 PACKAGES = (
-    *("posteriori", "numpy", "scipy", "emcee", "numpyro", "jax"),
+    *("posteriori", "numpy", "scipy", "emcee", "numpyro", "blackjax", "jax"),
     *("nautilus-sampler", "dynesty", "iminuit", "pymc"),
 )
 ONE_THREAD = dict.fromkeys(
