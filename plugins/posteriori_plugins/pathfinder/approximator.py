@@ -12,9 +12,9 @@ class Pathfinder:
     """Fit diagonal plus low-rank normals along L-BFGS paths, in thousands of dimensions.
 
     The normal with the highest ELBO in each mode is refined against the gradients at its own
-    draws. It needs a gradient, and its cost is linear in the dimension. Its draws lie in the bulk
-    of the posterior, and tend to be too narrow where that is not normal. Every mode of comparable
-    ELBO gets a fair share of them, whatever its mass. It gives no evidence.
+    draws. It needs a gradient, and its cost is linear in the dimension. Its draws lie near the
+    bulk of the posterior, and tend to be too narrow where that is not normal. Every mode of
+    comparable ELBO gets a fair share of them, whatever its mass. It gives no evidence.
 
     Parameters
     ----------

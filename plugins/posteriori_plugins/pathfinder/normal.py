@@ -32,10 +32,6 @@ class LowRankGaussian:
         log_determinant = np.log(self.scales).sum() + np.log(self.stretches).sum()
         return float(log_determinant + len(self.mean) * math.log(2 * math.pi) / 2)
 
-    @property
-    def entropy(self) -> float:
-        return self.log_volume + len(self.mean) / 2
-
     def _stretched(self, rows: po.Array, factors: po.Array) -> po.Array:
         return np.asarray(rows + (rows @ self.axes.T * (factors - 1)) @ self.axes)
 

@@ -6,7 +6,8 @@ from scipy import special, stats
 
 import posteriori as po
 from posteriori_plugins.pathfinder.normal import LowRankGaussian
-from posteriori_plugins.pathfinder.paths import search
+from posteriori_plugins.pathfinder.paths import _apart, search
+from posteriori_plugins.pathfinder.refinement import refinements
 
 GROUPS, REPEATS, LEVEL, TAU, SIGMA = 40, 5, 300.0, 12.0, 5.0
 
@@ -101,6 +102,32 @@ def test_a_negligible_mode_is_dropped():
     found = search(two_modes(-15.0), np.random.default_rng(1))
     assert found.ends[-1, 0] == pytest.approx(4, abs=0.1)
     assert [fit.normal.mean[0] for fit in found.fits] == pytest.approx([-4], abs=0.1)
+
+
+def test_a_bend_in_a_ridge_is_no_valley_unless_the_path_came_to_rest():
+    target = po.from_log_density(
+        lambda x, y: -(x**2) / 2 - 2 * (y - x**2) ** 2,
+        {"x": po.real(), "y": po.real()},
+        gradient=lambda x, y: (8 * x * (y - x**2) - x, -4 * (y - x**2)),
+        vectorized=True,
+    )
+    on_the_ridge, rng = np.array([[3.0, 9.0], [-3.0, 9.0]]), np.random.default_rng(1)
+    (fit,) = search(target, rng).fits
+    at_a_mode = np.array([True, False])
+    assert _apart(target, fit.normal, on_the_ridge, at_a_mode, rng).tolist() == [True, False]
+
+
+def test_a_normal_that_spills_over_walls_is_narrowed():
+    target = po.from_log_density(
+        lambda x: np.where(np.abs(x) < 8, -(x**2) / 2, -np.inf),
+        {"x": po.real()},
+        gradient=lambda x: -x,
+        vectorized=True,
+    )
+    too_wide = LowRankGaussian(np.zeros(1), np.array([1e4]), np.empty((0, 1)), np.empty(0))
+    *_, fit = refinements(target, too_wide, np.random.default_rng(1))
+    assert fit.settled
+    assert fit.elbo == pytest.approx(np.log(2 * np.pi) / 2)
 
 
 def test_copes_with_nan_over_most_of_the_space():
