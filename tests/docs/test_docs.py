@@ -24,6 +24,7 @@ CODE = {
 
 
 @pytest.mark.parametrize("page", CODE)
+@pytest.mark.slow
 def test_the_page_runs_without_warnings(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(CODE[page], encoding="utf-8")

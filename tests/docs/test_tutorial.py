@@ -43,6 +43,7 @@ def test_the_plugin_works_by_name_and_passes(folder):
     assert checked.returncode == 0, checked.stdout
 
 
+@pytest.mark.slow
 def test_the_suggested_slip_is_caught(folder):
     slip = re.search(r"delete `(.+?)`", PAGE)[1]
     module = folder / "posteriori_lattice.py"

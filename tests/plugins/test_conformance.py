@@ -38,6 +38,7 @@ def test_conforms(check):
 
 # Their answers are checked above, so a few cases do for their conduct in a pipeline.
 @testing.parametrize_with_checks(ALSO_STAGES, kind="stage", cases=SMALL_CASES, tol=0.05, effort=0.1)
+@pytest.mark.slow
 def test_conforms_as_a_stage(check):
     check()
 

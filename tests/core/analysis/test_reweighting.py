@@ -55,6 +55,7 @@ def test_the_likelihood_is_not_called():
 
 
 @pytest.mark.parametrize("method", ["grid", "importance", Grid(limits=(-3, 4))])
+@pytest.mark.slow
 def test_wider_or_elsewhere_is_right_or_flagged(method):
     outcomes = []
     for seed, noise in enumerate([0.3, 1, 3]):

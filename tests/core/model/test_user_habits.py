@@ -88,6 +88,7 @@ def pandas_sum(k):
     ("function", "vectorized", "options"),
     [(pandas_sum, False, {}), (skipping_sum, True, {}), (skipping_sum, False, {"workers": 2})],
 )
+@pytest.mark.slow
 def test_a_sum_that_skips_nan_is_in_doubt_even_when_replayed(
     function, vectorized, options, tmp_path
 ):

@@ -27,6 +27,7 @@ def prior_of(priors, seed=0):
         (stats.halfcauchy(), False, False),
     ],
 )
+@pytest.mark.slow
 def test_only_a_missing_moment_has_an_infinite_error(distribution, has_mean, has_sd, seed):
     prior = prior_of({"x": distribution}, seed)
     assert np.isfinite(prior.mean("x").error).any() == has_mean

@@ -42,11 +42,13 @@ def entrance(method):
 
 
 @pytest.mark.parametrize("method", SOUND, ids=name_of)
+@pytest.mark.slow
 def test_a_sound_method_passes(method):
     entrance(method)(method(), effort=1 if method is Plain else 0.2)
 
 
 @pytest.mark.parametrize("method", FLAWED, ids=name_of)
+@pytest.mark.slow
 def test_a_flawed_method_is_caught_by_its_check(method):
     with pytest.raises(AssertionError, match=f"fails the check {FLAWED[method]['only']}:"):
         entrance(method)(method(), **FLAWED[method])
@@ -73,6 +75,7 @@ def failure_of(method):
 
 
 @pytest.mark.parametrize("method", [MissingJacobian, MisstatedProposal], ids=name_of)
+@pytest.mark.slow
 def test_a_failure_can_be_reproduced_from_its_text(method):
     failure, lines, names = failure_of(method())
 
@@ -148,6 +151,7 @@ def test_the_checks_import_no_hypothesis():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_emcee_passes_at_a_loose_tolerance():
     method = runpy.run_path(str(EXAMPLES / "emcee_integrator.py"))["Emcee"]
     testing.check_integrator(method, tol=0.1, effort=0.2)

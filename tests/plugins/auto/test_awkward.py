@@ -280,6 +280,7 @@ def test_mass_within_an_ulp_of_a_bound(seed):
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
 @pytest.mark.parametrize("kappa", [2, 200])
+@pytest.mark.slow
 def test_angles_across_the_seam(kappa, dim, seed):
     def f(hour):
         return kappa * (np.cos((hour - 23.9) * np.pi / 12) - 1).sum(1)

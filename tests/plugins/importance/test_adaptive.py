@@ -184,6 +184,7 @@ def test_a_tail_that_the_fit_loses_is_not_passed_over():
             assert "poor_fit" in codes(post)
 
 
+@pytest.mark.slow
 def test_a_harmless_blur_is_accepted_in_the_end():
     target = batched(stats.multivariate_t(np.zeros(6), df=4).logpdf, po.real(6))
     runs = [quietly(target, rng=seed, max_evaluations=100_000) for seed in range(15)]

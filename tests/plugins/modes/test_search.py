@@ -50,6 +50,7 @@ def test_all_the_mass_is_found(family, seed):
 
 @pytest.mark.parametrize("family", SLOW)
 @seeded(2)
+@pytest.mark.slow
 def test_a_rugged_model_is_right(family, seed):
     known = family(np.random.default_rng(seed))
     known.assert_matches(po.infer(known.target, rng=seed, tol=0.03))
@@ -149,6 +150,7 @@ def test_a_thin_bent_tail_keeps_its_variance(seed):
 
 
 @pytest.mark.parametrize("has_gradient", [False, True])
+@pytest.mark.slow
 def test_hopeless_chains_give_up_early_with_a_remedy_that_fits(has_gradient):
     def log_density(x):
         return rugged.normal(np.linalg.norm(x, axis=1), 2, 1e-6)
@@ -167,6 +169,7 @@ def test_hopeless_chains_give_up_early_with_a_remedy_that_fits(has_gradient):
     assert "centred" not in post.diagnostics[0].remedy
 
 
+@pytest.mark.slow
 def test_both_labellings_are_found_on_every_seed():
     """Some seeds climb to the saddle between them, and on some no draw's chord shows the second."""
     y = np.random.default_rng(1).normal(np.repeat([10, 16], [40, 30]))
@@ -228,6 +231,7 @@ def test_equally_high_kinks_are_not_taken_for_a_ridge():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_switched_labels_with_a_spare_component_need_no_chains(seed):
     known = rugged.spare_component(np.random.default_rng(seed))
     post = po.infer(known.target, rng=seed)

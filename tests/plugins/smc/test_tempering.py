@@ -51,6 +51,7 @@ def hierarchy(groups):
 
 
 @pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.slow
 def test_a_centred_hierarchy_agrees_with_its_marginal_integral(groups):
     target, means, log_evidence = hierarchy(groups)
     post = po.infer(target, method="tempering", rng=0)
@@ -58,6 +59,7 @@ def test_a_centred_hierarchy_agrees_with_its_marginal_integral(groups):
     assert_near(post.log_evidence, log_evidence)
 
 
+@pytest.mark.slow
 def test_a_neck_beyond_reach_is_flagged():
     with pytest.warns(po.ConvergenceWarning, match="did not mix"):
         po.infer(hierarchy(3)[0], method="tempering", tol=0.03, max_evaluations=600_000, rng=0)
@@ -121,6 +123,7 @@ def test_a_third_partys_kernel_moves_the_particles():
     assert_near(post.log_evidence, 2 * math.log(6))
 
 
+@pytest.mark.slow
 def test_fitting_the_worst_covered_tails_saves_evaluations(monkeypatch):
     target = po.from_log_density(lambda x: -abs(x).sum(1), po.real(8), vectorized=True)
 
