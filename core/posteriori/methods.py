@@ -7,10 +7,12 @@ from posteriori_plugins.approximation.nested_laplace import NestedLaplace
 from posteriori_plugins.approximation.transport import Transport
 from posteriori_plugins.auto.pipeline import Auto
 from posteriori_plugins.auto.routing import When
+from posteriori_plugins.auto.wide import ChainsIfWide
 from posteriori_plugins.exact.default import Exact
 from posteriori_plugins.exact.inverse_cdf import InverseCDF
 from posteriori_plugins.exact.monte_carlo import MonteCarlo
 from posteriori_plugins.exact.rejection import Rejection
+from posteriori_plugins.hamiltonian.integrator import Hamiltonian
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
 from posteriori_plugins.mcmc.kernel_mixture import run_chains
@@ -41,11 +43,13 @@ __all__ = [
     "PCN",
     "AdaptiveImportance",
     "Auto",
+    "ChainsIfWide",
     "Exact",
     "GaussHermite",
     "GeometricPath",
     "GlobalSearch",
     "Grid",
+    "Hamiltonian",
     "Importance",
     "IndependenceMH",
     "InverseCDF",

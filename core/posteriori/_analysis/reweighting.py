@@ -47,7 +47,7 @@ def reweighted(solution: Solution, given: Mapping[str, Any] | Any, tol: float | 
     if tol is None:
         tol = max(solution.tol or 0, DEFAULT_TOL) * (1 if "with_priors" in route else SLACK)
     check_positive("tol", tol)
-    old = with_records(solution)
+    old = attrs.evolve(with_records(solution), means=None)
     priors = (old.priors or _stand_ins(old)).replaced(given)
     change = Change(old, priors, given)
     if not change.names:

@@ -20,7 +20,7 @@ from posteriori._base.diagnostic import Diagnostic
 from posteriori._base.errors import TargetError
 from posteriori._base.estimate import Estimate
 from posteriori._base.types import Array
-from posteriori._estimation.chains import Chained
+from posteriori._estimation.chains import Chained, IndependentChains
 from posteriori._estimation.designs import Deterministic, Enumerated, Independent, Replicated
 from posteriori._estimation.prior_record import PriorRecord
 from posteriori._estimation.quantities import Names, left_out_notes
@@ -40,6 +40,7 @@ DESIGNS: dict[str, tuple[type[Design], tuple[str, ...]]] = {
     "Independent": (Independent, ("count",)),
     "Replicated": (Replicated, ("edges",)),
     "Chained": (Chained, ("steps", "chains")),
+    "IndependentChains": (IndependentChains, ("steps", "chains")),
     "Deterministic": (Deterministic, ()),
     "Enumerated": (Enumerated, ()),
 }
@@ -170,6 +171,7 @@ def _contents(solution: Solution) -> dict[str, Any]:
         "evaluations": solution.evaluations,
         "tol": solution.tol,
         "modes": solution.modes,
+        "means": solution.means,
         "search": solution.search,
         "annotations": _fields(solution.annotations, ANNOTATION_KEYS),
     }
@@ -208,6 +210,7 @@ def _solution(saved: Mapping[str, Any]) -> Solution:
         evaluations=saved["evaluations"],
         tol=saved["tol"],
         modes=saved.get("modes"),
+        means=saved.get("means"),
         search=saved.get("search", ""),
         annotations=Annotations(**saved.get("annotations", {})),
     )

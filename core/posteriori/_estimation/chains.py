@@ -62,6 +62,16 @@ class Chained:
         return [Diagnostic(cause, remedy, code="short_chains")]
 
 
+@attrs.frozen(eq=False)
+class IndependentChains(Chained):
+    """Many chains that never interact. The spread of their totals holds at any autocorrelation."""
+
+    def error(self, weights: Array, influence: Array) -> Array:
+        shape = self.steps, self.chains
+        totals = np.einsum("isc,sc->ic", influence.reshape(-1, *shape), weights.reshape(shape))
+        return np.asarray(np.sqrt(self.chains * totals.var(1, ddof=1)) * widening(self.chains - 1))
+
+
 def _variance_of_total(terms: Array) -> tuple[Array, Array]:
     """For each row of `(rows, steps, chains)`, the variance of its sum and its degrees of freedom.
 

@@ -17,7 +17,7 @@ from posteriori._base.estimate import Estimate
 from posteriori._base.float_errors import tolerant, tolerant_methods
 from posteriori._base.types import Array, Function, Seed, Values
 from posteriori._base.validation import as_count, as_mass, as_shares
-from posteriori._estimation.chains import Chained
+from posteriori._estimation.chains import Chained, IndependentChains
 from posteriori._estimation.constructors import (
     Fill,
     as_points,
@@ -33,6 +33,7 @@ from posteriori._estimation.expectations import (
     with_derived,
 )
 from posteriori._estimation.generated import is_random, random_probability, with_generated
+from posteriori._estimation.groups import FEWEST_CHAINS
 from posteriori._estimation.hdi import shortest_intervals
 from posteriori._estimation.moments import quantiles, shaped
 from posteriori._estimation.quantities import Quantity, Selection
@@ -100,14 +101,20 @@ class Posterior(Presentation):
         return cls(solution_of(target, kept, evidence=True))
 
     @classmethod
-    def from_chains(cls, target: Target, points: ArrayLike) -> Posterior:
-        """From Markov chains after warm-up, `(steps, chains, dim)`. They give no evidence."""
+    def from_chains(
+        cls, target: Target, points: ArrayLike, *, independent: bool = False
+    ) -> Posterior:
+        """From Markov chains after warm-up, `(steps, chains, dim)`. They give no evidence.
+
+        If they are `independent`, and 8 or more, the errors come from the spread between them.
+        """
         stack = as_points(points, target, "steps, chains, dim")
         steps, chains, dim = stack.shape
         if steps < 4 or not np.isfinite(stack).all():
             raise ValueError(f"Chains need finite points and 4 steps or more; got {steps} steps.")
         flat = stack.reshape(-1, dim)
-        kept = weighed(target, flat, np.zeros(len(flat)), Chained(steps, chains))
+        kind = IndependentChains if independent and chains >= FEWEST_CHAINS else Chained
+        kept = weighed(target, flat, np.zeros(len(flat)), kind(steps, chains))
         return cls(solution_of(target, kept, evidence=False))
 
     @classmethod
@@ -146,10 +153,14 @@ class Posterior(Presentation):
         *,
         diagnostics: Iterable[Diagnostic | str] = (),
         log_evidence: Estimate | None = None,
+        means: Estimate | None = None,
         **details: Any,
     ) -> Posterior:
-        """A copy with more doubts or `details`, or with evidence that was found in another way."""
-        return Posterior(self._solution.annotated(diagnostics, log_evidence, **details))
+        """A copy with more doubts or `details`, or with estimates that were found in another way.
+
+        `means` are those of the flattened parameters, as from control variates.
+        """
+        return Posterior(self._solution.annotated(diagnostics, log_evidence, means, **details))
 
     @property
     def log_evidence(self) -> Estimate | None:

@@ -10,11 +10,14 @@ from posteriori.toolkit import as_stage, budgeted
 from posteriori_plugins.approximation.laplace_mixture import LaplaceMixture
 from posteriori_plugins.auto.routing import (
     When,
+    chains_are_untried,
     grid_is_cheap,
     modes_are_many,
     sampling_can_help,
     tempering_is_affordable,
 )
+from posteriori_plugins.auto.wide import ChainsIfWide
+from posteriori_plugins.hamiltonian.integrator import Hamiltonian
 from posteriori_plugins.importance.adaptive import AdaptiveImportance
 from posteriori_plugins.importance.self_normalised import Importance
 from posteriori_plugins.modes.multistart import MultiStart
@@ -27,6 +30,16 @@ EVALUATIONS_IF_IMPROPER, EVALUATIONS_IF_IN_DOUBT = 1000, 60_000
 # Noise distorts the quantiles too, so it gets less.
 EVALUATIONS_IF_NOISY = 10_000
 
+STAGES = (
+    MultiStart(),
+    ProprietyCheck(),
+    When(Grid(), grid_is_cheap),
+    When(Importance(proposal=LaplaceMixture()), modes_are_many),
+    When(AdaptiveImportance(), sampling_can_help),
+    When(Hamiltonian(), chains_are_untried),
+    When(Tempering(), tempering_is_affordable),
+)
+
 
 @attrs.frozen(kw_only=True)
 class Auto:
@@ -37,26 +50,24 @@ class Auto:
     stages
         Stages, ModeFinders, Approximators and Integrators, or their names. They run in order until
         one gives a final answer. One that raises `UnsupportedTarget` is skipped.
+    shortcut
+        A Stage that is tried before them, or None. With the default `stages` it is `ChainsIfWide`,
+        and with any others there is none.
     """
 
-    stages: tuple[Any, ...] = attrs.field(
-        converter=tuple,
-        default=(
-            MultiStart(),
-            ProprietyCheck(),
-            When(Grid(), grid_is_cheap),
-            When(Importance(proposal=LaplaceMixture()), modes_are_many),
-            When(AdaptiveImportance(), sampling_can_help),
-            When(Tempering(), tempering_is_affordable),
-        ),
-    )
+    stages: tuple[Any, ...] = attrs.field(converter=tuple, default=STAGES)
+    shortcut: Any = attrs.field()
+
+    @shortcut.default
+    def _for_the_default_stages(self) -> ChainsIfWide | None:
+        return ChainsIfWide() if self.stages is STAGES else None
 
     def integrate(
         self, target: po.Target, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.Posterior:
         target, stop = budgeted(target, stop)
         state, failure = po.State(), None
-        for stage in [*map(as_stage, self.stages)]:
+        for stage in [*map(as_stage, (*filter(None, [self.shortcut]), *self.stages))]:
             try:
                 state = _run(stage, target, state, rng, stop)
             except (po.UnsupportedTarget, po.BudgetExhausted) as error:

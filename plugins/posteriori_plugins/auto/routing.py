@@ -9,6 +9,7 @@ import numpy as np
 
 import posteriori as po
 from posteriori.toolkit import as_stage, budgeted
+from posteriori_plugins.auto.wide import WIDE
 from posteriori_plugins.modes.relevance import log_relevance
 
 # A grid's nodes multiply with each dimension, so in three it beats sampling only below this `tol`.
@@ -80,6 +81,12 @@ def sampling_can_help(target: po.Target, state: po.State, stop: po.Stop) -> bool
     if state.posterior is None:
         return True
     return stop.remaining >= FEWEST_TO_SAMPLE and stop.tol >= SAMPLING_TOL
+
+
+def chains_are_untried(target: po.Target, state: po.State, stop: po.Stop) -> bool:
+    """On a wide target that weights did not serve, where tempering would be slow."""
+    is_untried = "hamiltonian" not in stop.status.route and not state.diagnostics
+    return target.space.dim >= WIDE and is_untried and tempering_is_affordable(target, state, stop)
 
 
 def tempering_is_affordable(target: po.Target, state: po.State, stop: po.Stop) -> bool:

@@ -5,7 +5,8 @@ import numpy as np
 
 import posteriori as po
 from posteriori_plugins.hamiltonian.hierarchy import Frame, HierarchyMap, fit_hierarchy
-from posteriori_plugins.hamiltonian.metric import Metric
+from posteriori_plugins.hamiltonian.metric import low_rank_metric
+from posteriori_plugins.pathfinder.normal import LowRankGaussian
 
 # One chain in so many is held back, to judge whether the hierarchy's map helps.
 HELD_BACK = 4
@@ -17,23 +18,23 @@ CLEAR_WIN = 0.9
 class Coordinates:
     """From latent points z through a metric, and then a hierarchy's map if any, to free points."""
 
-    metric: Metric
+    metric: LowRankGaussian
     hierarchy: HierarchyMap | None = None
 
     def forward(self, latent: po.Array) -> tuple[po.Array, po.Array | float, Frame | None]:
         """The free points, the varying part of the log Jacobian, and what `pull` needs."""
-        y = self.metric.mean + self.metric.push(latent)
+        y = self.metric.mean + self.metric.offsets(latent)
         return self.hierarchy.forward(y) if self.hierarchy else (y, 0.0, None)
 
     def pull(self, gradients: po.Array, frame: Frame | None) -> po.Array:
         """The gradient of the latent points' log density."""
         if self.hierarchy and frame:
             gradients = self.hierarchy.pull(gradients, frame)
-        return self.metric.pull(gradients)
+        return self.metric.whiten_gradients(gradients)
 
     def inverse(self, points: po.Array) -> tuple[po.Array, Frame | None]:
         y, frame = self.hierarchy.inverse(points) if self.hierarchy else (points, None)
-        return self.metric.inverse(y), frame
+        return self.metric.whiten(y), frame
 
     def divergence(self, points: po.Array, gradients: po.Array) -> float:
         """Fisher's, from the standard normal, at some draws."""
@@ -51,8 +52,8 @@ def fit_coordinates(
         y, frame = hierarchy.inverse(seen[0])
         pulled = hierarchy.pull(seen[1], frame)
         if np.isfinite(y).all() and np.isfinite(pulled).all():
-            nested = Coordinates(Metric.low_rank(y, pulled, rng), hierarchy)
-            plain = Coordinates(Metric.low_rank(*seen, rng))
+            nested = Coordinates(low_rank_metric(y, pulled, rng), hierarchy)
+            plain = Coordinates(low_rank_metric(*seen, rng))
             ours, theirs = (c.divergence(points[held], gradients[held]) for c in (nested, plain))
             return nested if ours < CLEAR_WIN * theirs else plain
-    return Coordinates(Metric.low_rank(points, gradients, rng))
+    return Coordinates(low_rank_metric(points, gradients, rng))

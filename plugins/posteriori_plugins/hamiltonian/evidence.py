@@ -27,7 +27,9 @@ class Evidence:
         """With as many of the normal's draws as the chains have states, if the budget allows."""
         dynamics, sampled = self._sampling.tuned.dynamics, np.array(self._sampling.log_ratios).T
         dim, coordinates = dynamics.target.space.dim, dynamics.coordinates
-        while not self.is_hopeless and len(self._proposed) < sampled.size and stop.remaining >= BATCH:
+        while (
+            not self.is_hopeless and len(self._proposed) < sampled.size and stop.remaining >= BATCH
+        ):
             latent = rng.standard_normal((BATCH, dim))
             points, log_jacobian, _ = coordinates.forward(latent)
             values = dynamics.target.log_density(points) + log_jacobian
@@ -35,5 +37,5 @@ class Evidence:
         if self.is_hopeless or not np.isfinite(self._proposed).any():
             return None
         found = bridge(self._proposed, sampled.ravel(), np.zeros(len(sampled)))[0]
-        constant = coordinates.metric.log_det + dim * math.log(2 * math.pi) / 2
+        constant = coordinates.metric.log_volume
         return po.Estimate(found.value + constant, found.error + math.ulp(1.0) * abs(found.value))

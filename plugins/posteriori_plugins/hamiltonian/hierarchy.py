@@ -47,7 +47,9 @@ class Basis:
         u = ((points[:, self.axes] - self.centre) / self.widths)[:, None]
         shifted = u - KNOTS[:, None]
         bends = np.sqrt(1 + shifted * shifted)
-        columns = np.concatenate([u, bends - np.sqrt(2 + KNOTS[:, None] ** 2)], 1).reshape(len(u), -1)
+        columns = np.concatenate([u, bends - np.sqrt(2 + KNOTS[:, None] ** 2)], 1).reshape(
+            len(u), -1
+        )
         slopes = np.concatenate([np.ones_like(u), shifted / bends], 1) / self.widths
         return np.concatenate([np.ones((len(u), 1)), columns], 1), slopes
 
@@ -70,7 +72,11 @@ class HierarchyMap:
         columns, slopes = self.basis.at(y)
         scales = np.exp(columns @ self.log_scales)
         offsets = scales * y
-        return columns @ self.means + offsets, columns @ self._totals, Frame(scales, offsets, slopes)
+        return (
+            columns @ self.means + offsets,
+            columns @ self._totals,
+            Frame(scales, offsets, slopes),
+        )
 
     def inverse(self, points: po.Array) -> tuple[po.Array, Frame]:
         columns, slopes = self.basis.at(points)
@@ -106,7 +112,8 @@ def _candidates(space: po.Space) -> po.Array:
     small = np.zeros(space.dim, dtype=bool)
     for columns in space.columns.values():
         small[columns] = columns.stop - columns.start <= FEW_ENTRIES
-    return small if small.any() else ~small
+    # A location's pull on the others is linear, which the metric takes care of.
+    return next(mask for mask in (small & ~space.linear, small, ~small) if mask.any())
 
 
 def _fitted(columns: po.Array, points: po.Array, gradients: po.Array) -> po.Array:
@@ -134,10 +141,16 @@ def _fitted(columns: po.Array, points: po.Array, gradients: po.Array) -> po.Arra
         residuals = x - columns @ means
         steep, far = variances * g * g, residuals * residuals / variances
         sides = columns.T @ (steep - far) + ridges[1] * log_scales
-        log_scales -= np.clip(solved(2 * (steep + far), sides, ridges[1]), -LONGEST_STEP, LONGEST_STEP)
+        log_scales -= np.clip(
+            solved(2 * (steep + far), sides, ridges[1]), -LONGEST_STEP, LONGEST_STEP
+        )
         noise = np.maximum((steep + far + 2 * g * residuals).mean(0), 1e-6)
         sizes = np.square(found)
-        ridges = np.array([1, 2])[:, None, None] * noise / ((sizes + sizes.mean(2, keepdims=True)) / 2 + 1e-8)
+        ridges = (
+            np.array([1, 2])[:, None, None]
+            * noise
+            / ((sizes + sizes.mean(2, keepdims=True)) / 2 + 1e-8)
+        )
     means *= unit
     means[0] += centre
     log_scales[0] += np.log(unit)

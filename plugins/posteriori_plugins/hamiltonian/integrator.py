@@ -23,7 +23,7 @@ DIVERGENT_SHARE, TOL_RANGE, CUT, MOST_CUTS = 0.5, (0.005, 0.03), 0.6, 4
 HOPELESS = 3.0
 # The evidence may lengthen the run by this factor. If that is too little it is withheld, and is
 # among the details if its error is below the second number.
-EVIDENCE_EFFORT, ROUGH_EVIDENCE = 1.5, 0.2
+EVIDENCE_EFFORT, ROUGH_EVIDENCE = 2.0, 0.2
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +53,9 @@ class Hamiltonian(StagedIntegrator):
     """
 
     start: Any = None
-    chains: int = attrs.field(default=32, validator=[attrs.validators.instance_of(int), attrs.validators.ge(8)])
+    chains: int = attrs.field(
+        default=32, validator=[attrs.validators.instance_of(int), attrs.validators.ge(8)]
+    )
     nested: bool = True
 
     @np.errstate(all="ignore")
@@ -72,7 +74,9 @@ class Hamiltonian(StagedIntegrator):
         points = _first_points(guided, start, self.chains, rng)
         guided = target if is_exact else Tabulated(target, points)
         stop.announce("hamiltonian")
-        tuned = warm_up(guided, points, self.nested, rng, stop.within(WARMUP_SHARE * stop.remaining))
+        tuned = warm_up(
+            guided, points, self.nested, rng, stop.within(WARMUP_SHARE * stop.remaining)
+        )
         posterior = _sampled(target, tuned, is_exact, rng, stop)
         return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
 
@@ -119,7 +123,11 @@ def _sampled(
         shortfall = max(stop.shortfall(posterior), 1.2 * bool(doubts or stop.doubts(posterior)))
         if shortfall <= 1 or not has_room:
             most_for_evidence = most_for_evidence or EVIDENCE_EFFORT * sampling.transitions
-            found = evidence.estimate(rng, stop) if getattr(target, "proper", True) and not doubts else None
+            found = (
+                evidence.estimate(rng, stop)
+                if getattr(target, "proper", True) and not doubts
+                else None
+            )
             shortfall = found.error / stop.tol if found else 0
             if found and shortfall <= 1:
                 posterior = posterior.annotated(log_evidence=found)

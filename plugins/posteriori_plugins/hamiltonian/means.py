@@ -14,7 +14,7 @@ from scipy import special
 
 import posteriori as po
 from posteriori_plugins.hamiltonian.dynamics import Chains
-from posteriori_plugins.hamiltonian.metric import Metric
+from posteriori_plugins.pathfinder.normal import LowRankGaussian
 
 # The controls are not believed if the mean of one is further from zero than chance would put any
 # once in so many runs, as under a jump in the density that its gradient knows nothing of.
@@ -24,7 +24,7 @@ FALSE_ALARMS = 1e-3
 class RunningMeans:
     """Sums for each chain and natural entry, so that no state need be kept."""
 
-    def __init__(self, space: po.Space, metric: Metric, chains: Chains) -> None:
+    def __init__(self, space: po.Space, metric: LowRankGaussian, chains: Chains) -> None:
         self._space, self._metric, self._count = space, metric, 0
         self._origin = space.natural(chains.points).mean(0)
         # The free coordinate that each natural entry chiefly follows.
@@ -32,16 +32,15 @@ class RunningMeans:
             np.minimum(np.arange(rows.stop - rows.start) + free.start, free.stop - 1)
             for rows, free in zip(space.layout.columns.values(), space.columns.values(), strict=True)
         ])  # fmt: skip
-        self._variances = np.square(metric.sds) * (
-            1 + np.square(metric.directions) @ (np.square(1 + metric.stretches) - 1)
-        )
+        self._sds = metric.sds
         self._sums = np.zeros((3, len(chains.values), space.layout.size))
         self._products = np.zeros((3, 3, space.layout.size))
 
     def add(self, chains: Chains) -> None:
         # By Stein's identity these have mean zero. They stand for a coordinate and for its square.
-        sds = np.sqrt(self._variances)
-        linear, offsets = (self._metric.push(rows) / sds for rows in (chains.forces, chains.latent))
+        linear, offsets = (
+            self._metric.offsets(rows) / self._sds for rows in (chains.forces, chains.latent)
+        )
         entries = self._space.natural(chains.points) - self._origin
         terms = np.stack([entries, linear[:, self._axes], (1 + offsets * linear)[:, self._axes]])
         self._sums += terms
@@ -67,4 +66,6 @@ class RunningMeans:
             slopes = np.linalg.solve(among, covariances[0, 1:].T[..., None])[..., 0].T
             values = values - (slopes[:, None] * means[1:]).sum(0)
         widening = special.stdtrit(count - 1, 0.975) / 1.96
-        return po.Estimate(self._origin + values.mean(0), widening * values.std(0, ddof=1) / count**0.5)
+        return po.Estimate(
+            self._origin + values.mean(0), widening * values.std(0, ddof=1) / count**0.5
+        )

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
+from posteriori_plugins.pathfinder.normal import LowRankGaussian, balanced, from_covariance
 
 # Directions are sought among this many principal ones of the draws, and as many of the gradients.
 # Up to twice that many dimensions, all are.
@@ -23,59 +24,26 @@ CUTOFF = 1.5
 SHRINKAGE = 0.5
 
 
-@attrs.frozen(eq=False)
-class Metric:
-    """The map `mean + sds * (z + z @ directions * stretches @ directions.T)`."""
+def diagonal_metric(points: po.Array, gradients: po.Array) -> LowRankGaussian:
+    """Each scale is the geometric mean of the marginal one and the conditional one."""
+    spread = points.std(0)
+    scales = np.sqrt(spread / gradients.std(0))
+    scales = np.where((scales > 0) & (scales < np.inf), scales, np.where(spread > 0, spread, 1))
+    return LowRankGaussian(points.mean(0), scales, np.empty((0, len(scales))), np.empty(0))
 
-    mean: po.Array
-    sds: po.Array
-    directions: po.Array
-    stretches: po.Array
 
-    @classmethod
-    def diagonal(cls, points: po.Array, gradients: po.Array) -> Metric:
-        """Each scale is the geometric mean of the marginal one and the conditional one."""
-        spread = points.std(0)
-        sds = np.sqrt(spread / gradients.std(0))
-        sds = np.where((sds > 0) & (sds < np.inf), sds, np.where(spread > 0, spread, 1))
-        return cls(points.mean(0), sds, np.empty((len(sds), 0)), np.empty(0))
-
-    @classmethod
-    def low_rank(cls, points: po.Array, gradients: po.Array, rng: np.random.Generator) -> Metric:
-        plain = cls.diagonal(points, gradients)
-        sides = (points - plain.mean) / plain.sds, (gradients - gradients.mean(0)) * plain.sds
-        basis = _principal(sides, rng)
-        ridge = (SHRINKAGE * basis.shape[1] / len(points) + 1e-3) * np.eye(basis.shape[1])
-        spread, steepness = (
-            (part.T @ part) / len(points) + ridge for part in (side @ basis for side in sides)
-        )
-        # The geometric mean of the one covariance and the inverse of the other.
-        root = np.linalg.cholesky(steepness)
-        values, vectors = np.linalg.eigh(root.T @ spread @ root)
-        half = np.linalg.solve(root.T, vectors) * np.abs(values) ** 0.25
-        variances, vectors = np.linalg.eigh(half @ half.T)
-        kept = np.abs(np.log(variances)) > np.log(CUTOFF)
-        return cls(plain.mean, plain.sds, basis @ vectors[:, kept], np.sqrt(variances[kept]) - 1)
-
-    @property
-    def log_det(self) -> float:
-        return float(np.log(self.sds).sum() + np.log1p(self.stretches).sum())
-
-    def _stretched(self, rows: po.Array, stretches: po.Array) -> po.Array:
-        if not len(stretches):
-            return rows
-        return np.asarray(rows + (rows @ self.directions * stretches) @ self.directions.T)
-
-    def push(self, latent: po.Array) -> po.Array:
-        """A step in z as a step in the points."""
-        return np.asarray(self.sds * self._stretched(latent, self.stretches))
-
-    def pull(self, gradients: po.Array) -> po.Array:
-        """A gradient by the points as one by z."""
-        return self._stretched(gradients * self.sds, self.stretches)
-
-    def inverse(self, points: po.Array) -> po.Array:
-        return self._stretched((points - self.mean) / self.sds, 1 / (1 + self.stretches) - 1)
+def low_rank_metric(
+    points: po.Array, gradients: po.Array, rng: np.random.Generator
+) -> LowRankGaussian:
+    """The same, stretched along the directions in which that is well off."""
+    plain = diagonal_metric(points, gradients)
+    sides = plain.whiten(points), plain.whiten_gradients(gradients - gradients.mean(0))
+    basis = _principal(sides, rng)
+    ridge = (SHRINKAGE * basis.shape[1] / len(points) + 1e-3) * np.eye(basis.shape[1])
+    products = ((part.T @ part) / len(points) + ridge for part in (side @ basis for side in sides))
+    full = from_covariance(plain.mean, plain.scales, basis.T, balanced(*products))
+    kept = 2 * np.abs(np.log(full.stretches)) > np.log(CUTOFF)
+    return attrs.evolve(full, axes=full.axes[kept], stretches=full.stretches[kept])
 
 
 def _principal(sides: tuple[po.Array, po.Array], rng: np.random.Generator) -> po.Array:

@@ -36,7 +36,12 @@ class Sampling:
         self._space, count = tuned.dynamics.target.space, len(tuned.chains.values)
         self._means = RunningMeans(self._space, tuned.dynamics.coordinates.metric, tuned.chains)
         useful = OVERSAMPLING / tol**2 / count
-        self._room = int(max(2 * FEWEST_KEPT, min(MOST_NUMBERS / tuned.chains.points.size, max(useful, 2 * FEWEST_TRANSITIONS))))
+        self._room = int(
+            max(
+                2 * FEWEST_KEPT,
+                min(MOST_NUMBERS / tuned.chains.points.size, max(useful, 2 * FEWEST_TRANSITIONS)),
+            )
+        )
         self._kept: list[po.Array] = []
         self._spacing, self._short, self._short_divergences = 1, 0, 0
         self.divergences, self.has_walls = 0, False
@@ -82,7 +87,7 @@ class Sampling:
     def posterior(self, target: po.Target, *, is_exact: bool) -> po.Posterior:
         """`is_exact` says that the gradient is the density's own, and so can be a control."""
         means = self._means.estimate(controlled=is_exact and not self.has_walls)
-        return po.Posterior.from_chains(target, np.array(self._kept)).annotated(
+        return po.Posterior.from_chains(target, np.array(self._kept), independent=True).annotated(
             means=means,
             divergences=self.divergences,
             transitions=self.transitions,

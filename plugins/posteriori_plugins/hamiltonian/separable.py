@@ -73,11 +73,15 @@ class Tabulated(TargetView):
 
     @np.errstate(all="ignore")
     def gradient(self, points: po.Array) -> po.Array:
-        places = (np.arcsinh((points - self._centre) / self._spreads) - KNOTS[0]) / (KNOTS[1] - KNOTS[0])
+        places = (np.arcsinh((points - self._centre) / self._spreads) - KNOTS[0]) / (
+            KNOTS[1] - KNOTS[0]
+        )
         places = np.clip(np.nan_to_num(places), 0, len(KNOTS) - 1.000001)
         below, axes = places.astype(int), np.arange(self.space.dim)
         left, right = self._slopes[axes, below], self._slopes[axes, below + 1]
-        return np.asarray(left + (places - below) * (right - left) + self.log_prior_gradient(points))
+        return np.asarray(
+            left + (places - below) * (right - left) + self.log_prior_gradient(points)
+        )
 
     def value_and_gradient(self, points: po.Array) -> tuple[po.Array, po.Array]:
         return self.log_density(points), self.gradient(points)

@@ -9,7 +9,7 @@ import posteriori as po
 from posteriori.toolkit import value_and_gradient
 from posteriori_plugins.hamiltonian.coordinates import Coordinates, fit_coordinates
 from posteriori_plugins.hamiltonian.dynamics import STAGES, Chains, Dynamics
-from posteriori_plugins.hamiltonian.metric import Metric
+from posteriori_plugins.hamiltonian.metric import diagonal_metric, low_rank_metric
 
 ACCEPTANCE = 0.85
 FIRST_STEP, FIRST_TIME = 0.5, 1.5
@@ -70,7 +70,7 @@ def warm_up(
     count, dim = points.shape
     began, kept = stop.remaining, max(4, MOST_NUMBERS // points.size)
     gradients = value_and_gradient(target, points)[1]
-    dynamics = Dynamics(target, Coordinates(Metric.diagonal(points, gradients)))
+    dynamics = Dynamics(target, Coordinates(diagonal_metric(points, gradients)))
     chains = dynamics.at(dynamics.coordinates.inverse(points)[0])
     step, time, windows = FIRST_STEP, FIRST_TIME, [*WINDOWS]
     history: list[Chains] = []
@@ -83,12 +83,20 @@ def warm_up(
         jumps, sizes = _Jumps(steps, dim), []
         for done in range(transitions):
             jumps.begin(chains.points)
-            chains, moves = dynamics.transition(chains, step, steps, rng, None if is_early else jumps)
+            chains, moves = dynamics.transition(
+                chains, step, steps, rng, None if is_early else jumps
+            )
             sizes.append(step)
-            step *= math.exp((moves.chances.mean() - ACCEPTANCE) * (2.5 if is_early else 1 / math.sqrt(1 + done / 5)))
+            step *= math.exp(
+                (moves.chances.mean() - ACCEPTANCE)
+                * (2.5 if is_early else 1 / math.sqrt(1 + done / 5))
+            )
             history.append(chains._replace(latent=np.empty(0), forces=np.empty(0)))
         history = history[-min(kept, max(transitions, 2 * len(history) // 3)) :]
-        points, gradients = (np.concatenate(part) for part in zip(*((c.points, c.gradients) for c in history), strict=True))
+        points, gradients = (
+            np.concatenate(part)
+            for part in zip(*((c.points, c.gradients) for c in history), strict=True)
+        )
         if not is_early:
             efficiencies = jumps.efficiencies(points.var(0))
             longest = np.flatnonzero(efficiencies >= NEARLY_BEST * efficiencies.max())[-1]
@@ -98,11 +106,11 @@ def warm_up(
             if index + 1 == len(windows) < MOST_WINDOWS and is_worthwhile:
                 windows.append((round(GROWTH * transitions), min(2 * most, MOST_STEPS)))
         if index < DIAGONAL_WINDOWS:
-            coordinates = Coordinates(Metric.diagonal(points, gradients))
+            coordinates = Coordinates(diagonal_metric(points, gradients))
         elif nested and not is_early:
             coordinates = fit_coordinates(target.space, points, gradients, rng)
         else:
-            coordinates = Coordinates(Metric.low_rank(points, gradients, rng))
+            coordinates = Coordinates(low_rank_metric(points, gradients, rng))
         dynamics = Dynamics(target, coordinates)
         chains = dynamics.at(coordinates.inverse(chains.points)[0])
     return _with_last_step(Tuned(dynamics, chains, step, time), rng, stop)

@@ -7,7 +7,7 @@ import numpy as np
 lazy from scipy.spatial import distance
 
 import posteriori as po
-from posteriori.toolkit import heaviest_first, remaining
+from posteriori.toolkit import heaviest_first, refuse_if_too_wide, remaining
 from posteriori_plugins.modes.census import (
     KEPT,
     MATTERS,
@@ -65,6 +65,7 @@ class GlobalSearch:
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
+        refuse_if_too_wide(target.space.dim, "The search for modes")
         climb_from_earlier(census := Census(target, rng))
         first_climbs(census)
         if check_degenerate(target, census.heaviest):

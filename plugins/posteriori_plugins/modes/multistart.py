@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 import posteriori as po
-from posteriori.toolkit import budgeted, heaviest_first, remaining
+from posteriori.toolkit import budgeted, heaviest_first, refuse_if_too_wide, remaining
 from posteriori_plugins.modes.batched_newton import climb
 from posteriori_plugins.modes.census import (
     LEFT_OUT,
@@ -82,6 +82,7 @@ class MultiStart:
 
     @np.errstate(all="ignore")
     def find_modes(self, target: po.Target, *, rng: np.random.Generator) -> po.Modes:
+        refuse_if_too_wide(target.space.dim, "The search for modes")
         if getattr(target, "mixed_priors", None):
             return self._by_components(target, rng)
         if hasattr(target, "remaining"):

@@ -32,7 +32,14 @@ class LowRankGaussian:
         log_determinant = np.log(self.scales).sum() + np.log(self.stretches).sum()
         return float(log_determinant + len(self.mean) * math.log(2 * math.pi) / 2)
 
+    @property
+    def sds(self) -> po.Array:
+        """Each coordinate's marginal standard deviation."""
+        return np.asarray(self.scales * np.sqrt(1 + (self.stretches**2 - 1) @ np.square(self.axes)))
+
     def _stretched(self, rows: po.Array, factors: po.Array) -> po.Array:
+        if not len(factors):
+            return rows
         return np.asarray(rows + (rows @ self.axes.T * (factors - 1)) @ self.axes)
 
     def offsets(self, z: po.Array) -> po.Array:
@@ -97,6 +104,10 @@ def from_scores(mean: po.Array, offsets: po.Array, falls: po.Array) -> LowRankGa
     if len(offsets) <= len(mean):
         np.fill_diagonal(ridge, RIDGE * np.square(projected).mean() * len(offsets))
     spread, information = (part @ part.T + ridge for part in np.split(projected, 2, axis=1))
+    return from_covariance(mean, scales, basis.T, balanced(spread, information))
+
+
+def balanced(spread: po.Array, information: po.Array) -> po.Array:
+    """The geometric mean of the offsets' covariance and the inverse of the gradients'."""
     root, inverse_root = _power(information, 0.5), _power(information, -0.5)
-    covariance = inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
-    return from_covariance(mean, scales, basis.T, covariance)
+    return np.asarray(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)

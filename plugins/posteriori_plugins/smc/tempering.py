@@ -104,7 +104,7 @@ class Tempering(StagedIntegrator):
         if (dim := target.space.dim) > MAX_DIM:
             raise po.UnsupportedTarget(
                 f"Tempering serves up to {MAX_DIM} dimensions, and this target has {dim:,}. "
-                'If it is near normal, use method="importance".'
+                'With a gradient, use method="hamiltonian".'
             )
         kernels = usable_kernels(self.kernels, target)
         start, doubts = self._start(target, state, rng)
