@@ -18,7 +18,6 @@ from posteriori._evaluation.views import TargetView
 from posteriori._methods.protocols import Approximator, Integrator, Optimizer, Sampler
 from posteriori._methods.registry import resolve
 from posteriori._model.annotations import Annotations
-from posteriori._model.limits import refuse_if_too_wide
 from posteriori._model.model import Model, Start, start_in
 from posteriori._model.protocols import Target
 from posteriori._results.approximation import Approximation
@@ -172,7 +171,7 @@ def maximize(
     """
     check_positive("search", search)
     optimizer = resolve(method, "optimizer")
-    refuse_if_too_wide(_continuous(target, "maximize").space.dim, "The covariance at a mode")
+    _continuous(target, "maximize")
 
     def job(monitored: MonitoredTarget, rng: np.random.Generator, _: Stop) -> tuple[Mode, Doubts]:
         monitored.search = search

@@ -12,6 +12,7 @@ from posteriori._evaluation.hidden_nan import check_hidden_nan
 from posteriori._evaluation.monitored import MonitoredTarget
 from posteriori._evaluation.noise import check_noise
 from posteriori._methods.protocols import Optimizer
+from posteriori._model.limits import MOST_DENSE_DIM
 from posteriori._model.protocols import Target
 from posteriori._numerics.bounds import labels_on_bounds, root_on_bounds
 from posteriori._numerics.curvature import curvature, find_axes
@@ -44,10 +45,13 @@ def find_mode(
             f"{optimizer!r} must return a Mode whose point has shape ({space.dim},), "
             f"but gave {mode!r:.200}."
         )
-    covariance = np.full((space.layout.size, space.layout.size), np.nan)
+    is_dense, size = space.dim <= MOST_DENSE_DIM, space.layout.size
+    covariance = (
+        np.full((size, size), np.nan) if is_dense else np.broadcast_to(np.nan, (size, size))
+    )
     # The mode still stands if the budget does not stretch to its sds.
     with contextlib.suppress(BudgetExhausted):
-        if mode.converged:
+        if mode.converged and is_dense:
             mode = mode if mode.curvature else _confirmed(mode, view)
             covariance = _covariance(mode, view) if mode.converged else covariance
     if target.faults and not mode.converged:

@@ -1,4 +1,4 @@
-"""The coordinates in which the chains move, where the target is as near to a standard normal as can be."""
+"""The coordinates in which the chains move, where the target is near to a standard normal."""
 
 import attrs
 import numpy as np
@@ -10,8 +10,9 @@ from posteriori_plugins.pathfinder.normal import LowRankGaussian
 
 # One chain in so many is held back, to judge whether the hierarchy's map helps.
 HELD_BACK = 4
-# The map costs time at every step, so it must cut the divergence to this share.
-CLEAR_WIN = 0.9
+# The hyperparameters are the slowest coordinates. So the map must cut their divergence to this
+# share, and may raise that of all coordinates by the factor.
+CLEAR_WIN, TOLERATED = 0.9, 1.1
 
 
 @attrs.frozen(eq=False)
@@ -36,16 +37,16 @@ class Coordinates:
         y, frame = self.hierarchy.inverse(points) if self.hierarchy else (points, None)
         return self.metric.whiten(y), frame
 
-    def divergence(self, points: po.Array, gradients: po.Array) -> float:
-        """Fisher's, from the standard normal, at some draws."""
+    def divergence(self, points: po.Array, gradients: po.Array) -> po.Array:
+        """Fisher's, from the standard normal, at some draws: a term for each coordinate."""
         latent, frame = self.inverse(points)
-        return float(np.square(latent + self.pull(gradients, frame)).sum(1).mean())
+        return np.asarray(np.square(latent + self.pull(gradients, frame)).mean(0))
 
 
 def fit_coordinates(
     space: po.Space, points: po.Array, gradients: po.Array, rng: np.random.Generator
 ) -> Coordinates:
-    """A low-rank metric, under a hierarchy's map if that does better on chains that it has not seen."""
+    """A low-rank metric, under a hierarchy's map if that does better on other chains."""
     held = np.arange(len(points)) % HELD_BACK == 0
     seen = points[~held], gradients[~held]
     if hierarchy := fit_hierarchy(space, *seen):
@@ -55,5 +56,7 @@ def fit_coordinates(
             nested = Coordinates(low_rank_metric(y, pulled, rng), hierarchy)
             plain = Coordinates(low_rank_metric(*seen, rng))
             ours, theirs = (c.divergence(points[held], gradients[held]) for c in (nested, plain))
-            return nested if ours < CLEAR_WIN * theirs else plain
+            axes = hierarchy.basis.axes
+            wins = ours[axes].sum() < CLEAR_WIN * theirs[axes].sum()
+            return nested if wins and ours.sum() < TOLERATED * theirs.sum() else plain
     return Coordinates(low_rank_metric(points, gradients, rng))

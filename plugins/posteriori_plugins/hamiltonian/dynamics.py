@@ -15,7 +15,7 @@ import posteriori as po
 from posteriori.toolkit import value_and_gradient
 from posteriori_plugins.hamiltonian.coordinates import Coordinates
 
-# The three-stage splitting. In many dimensions its energy error is far below that of three leapfrogs.
+# The three-stage splitting. In many dimensions its energy error is far below three leapfrogs'.
 _OUTER_KICK, _OUTER_DRIFT = 0.11888010966548, 0.29619504261126
 KICKS = (_OUTER_KICK, 0.5 - _OUTER_KICK, 0.5 - _OUTER_KICK, _OUTER_KICK)
 DRIFTS = (_OUTER_DRIFT, 1 - 2 * _OUTER_DRIFT, _OUTER_DRIFT)
@@ -28,7 +28,7 @@ DIVERGENCE = 100.0
 
 
 class Chains(NamedTuple):
-    """Each chain's state. `values` and `forces` are the log density of `latent` and its gradient."""
+    """Each chain's state. `values` and `forces` are `latent`'s log density and gradient."""
 
     latent: po.Array
     points: po.Array
@@ -93,7 +93,7 @@ class Dynamics:
                 chances = np.exp(-np.maximum(np.where(np.isfinite(rise), rise, np.inf), 0))
                 if watch:
                     watch(reached.points, chances)
-        # A trajectory that ends on zero density at an ordinary place met a wall, and did not blow up.
+        # A trajectory that ends on zero density at an ordinary place has met a wall.
         is_ordinary = ~(np.nanmax(np.abs(latent - chains.latent), 1, initial=0) > DIVERGENCE * step)
         met_a_wall = (reached.values == -np.inf) & is_ordinary & np.isfinite(latent).all(1)
         stays = ~(rng.random(len(chances)) < chances)

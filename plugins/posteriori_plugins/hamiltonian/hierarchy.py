@@ -43,7 +43,7 @@ class Basis:
     widths: po.Array
 
     def at(self, points: po.Array) -> tuple[po.Array, po.Array]:
-        """The columns `(n, 1 + kinds * k)`, and the slopes of all but the first, `(n, kinds, k)`."""
+        """The columns `(n, 1 + kinds * k)`, and the slopes of the splines, `(n, kinds, k)`."""
         u = ((points[:, self.axes] - self.centre) / self.widths)[:, None]
         shifted = u - KNOTS[:, None]
         bends = np.sqrt(1 + shifted * shifted)
@@ -117,7 +117,7 @@ def _candidates(space: po.Space) -> po.Array:
 
 
 def _fitted(columns: po.Array, points: po.Array, gradients: po.Array) -> po.Array:
-    """Minimise the Fisher divergence, the sum of `(s g + (x - m) / s) ** 2`, by m and log s in turn.
+    """Minimise Fisher's divergence, the sum of `(s g + (x - m) / s) ** 2`, by m and s in turn.
 
     A coefficient's noise adds up over the coordinates in the hyperparameter's gradient. So each is
     shrunk by as much as its own size, and that of its kind in the others, leave in doubt.

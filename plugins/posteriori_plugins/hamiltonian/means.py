@@ -1,6 +1,6 @@
 """The parameters' means from every state of the chains, with the gradients as control variates.
 
-The gradient of a smooth log density has mean zero, and is nearly minus the latent point. So taking a
+The gradient of a smooth log density has mean zero, and is nearly minus the latent point. Taking a
 multiple of it from each state removes most of a mean's noise. The errors come from the spread
 between the chains, which are independent.
 
@@ -19,6 +19,9 @@ from posteriori_plugins.pathfinder.normal import LowRankGaussian
 # The controls are not believed if the mean of one is further from zero than chance would put any
 # once in so many runs, as under a jump in the density that its gradient knows nothing of.
 FALSE_ALARMS = 1e-3
+# What the controls leave comes from rare states, which few chains show. So an error keeps this
+# share of what it would be without them.
+LEAST_SHARE = 0.15
 
 
 class RunningMeans:
@@ -30,7 +33,7 @@ class RunningMeans:
         # The free coordinate that each natural entry chiefly follows.
         self._axes = np.concatenate([
             np.minimum(np.arange(rows.stop - rows.start) + free.start, free.stop - 1)
-            for rows, free in zip(space.layout.columns.values(), space.columns.values(), strict=True)
+            for rows, free in ((space.layout.columns[k], space.columns[k]) for k in space.columns)
         ])  # fmt: skip
         self._sds = metric.sds
         self._sums = np.zeros((3, len(chains.values), space.layout.size))
@@ -65,7 +68,6 @@ class RunningMeans:
             among = covariances[1:, 1:].T + 1e-9 * np.eye(2)
             slopes = np.linalg.solve(among, covariances[0, 1:].T[..., None])[..., 0].T
             values = values - (slopes[:, None] * means[1:]).sum(0)
+        spreads = np.hypot(values.std(0, ddof=1), LEAST_SHARE * means[0].std(0, ddof=1))
         widening = special.stdtrit(count - 1, 0.975) / 1.96
-        return po.Estimate(
-            self._origin + values.mean(0), widening * values.std(0, ddof=1) / count**0.5
-        )
+        return po.Estimate(self._origin + values.mean(0), widening * spreads / count**0.5)

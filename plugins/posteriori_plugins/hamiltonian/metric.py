@@ -47,7 +47,7 @@ def low_rank_metric(
 
 
 def _principal(sides: tuple[po.Array, po.Array], rng: np.random.Generator) -> po.Array:
-    """Orthonormal columns that span the leading directions of both, by a randomised range finder."""
+    """Orthonormal columns that span both's leading directions, by a randomised range finder."""
     count, dim = sides[0].shape
     if dim <= 2 * PRINCIPAL:
         return np.eye(dim)

@@ -125,7 +125,7 @@ class Sampling:
 
     def divergence(self) -> po.Diagnostic:
         return po.Diagnostic(
-            f"{self.short_divergences:.1%} of the trajectories diverge even with the shortest steps, "
+            f"{self.short_divergences:.1%} of the trajectories diverge even with short steps, "
             "so the chains may be kept out of a narrow part of the posterior.",
             "Give the scales priors that keep them from zero, or write the hierarchy in its other "
             "form: non-centred where groups have little data.",

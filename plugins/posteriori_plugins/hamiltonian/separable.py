@@ -1,7 +1,7 @@
 """A gradient for a model that has none, if its likelihood is a sum of terms in one coordinate each.
 
-That is so when each group's data depend on that group's own parameter. The prior's gradient costs no
-evaluation, and each term's slope is read from a table. Any force gives Hamiltonian chains the right
+That is so when each group's data depend on that group's own parameter. The prior's gradient is
+free, and each term's slope is read from a table. Any force gives Hamiltonian chains the right
 distribution, so the table's flaws cost only acceptance.
 """
 
