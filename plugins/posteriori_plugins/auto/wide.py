@@ -6,6 +6,7 @@ import numpy as np
 import posteriori as po
 from posteriori.toolkit import MOST_DENSE_DIM, remaining
 from posteriori_plugins.hamiltonian.integrator import Hamiltonian
+from posteriori_plugins.hamiltonian.separable import is_separable_hierarchy
 from posteriori_plugins.pathfinder.paths import search
 
 # In fewer dimensions the search for modes and a fitted proposal cost little, and see much more.
@@ -23,7 +24,8 @@ PILOT_DRAWS, MOST_LOG_VARIANCE = 128, 2.0
 class ChainsIfWide:
     """Run chains on a wide target with a gradient, unless a pilot shows it to be nearly normal.
 
-    Otherwise it raises `UnsupportedTarget`, and `Auto` goes on to its stages.
+    A hierarchy in which each term of the likelihood has one coordinate needs no gradient. For any
+    other target it raises `UnsupportedTarget`, and `Auto` goes on to its stages.
 
     Parameters
     ----------
@@ -36,7 +38,11 @@ class ChainsIfWide:
     def run(
         self, target: po.Target, state: po.State, *, rng: np.random.Generator, stop: po.Stop
     ) -> po.State:
-        if target.space.dim < WIDE or getattr(target, "gradient", None) is None:
+        is_wide, has_gradient = target.space.dim >= WIDE, getattr(target, "gradient", None)
+        # Without a gradient the search for modes alone would cost more than these chains.
+        if is_wide and not has_gradient and is_separable_hierarchy(target, rng):
+            return self.chains.run(target, state, rng=rng, stop=stop)
+        if not (is_wide and has_gradient):
             raise po.UnsupportedTarget("Chains come first only on a wide target with a gradient.")
         stop.announce("pathfinder")
         found = search(target, rng)

@@ -14,6 +14,8 @@ from posteriori_plugins.hamiltonian.separable import Tabulated, is_separable
 from posteriori_plugins.hamiltonian.warmup import Tuned, warm_up
 
 WARMUP_SHARE = 0.5
+# A tabulated force costs SciPy's time for each batch and no evaluation, so it moves more chains.
+TABULATED = 4
 # A start is drawn again, so many times at most, until it has a density and a gradient.
 MOST_DRAWS = 8
 # The short steps may diverge on this many times `tol` of their trajectories, where `tol` counts as
@@ -43,7 +45,7 @@ class Hamiltonian(StagedIntegrator):
         An Approximator or its name, or a `Distribution` of free points, from which the chains
         start. By default an earlier stage's proposal, or else `Pathfinder`.
     chains
-        How many move in each batch.
+        How many move in each batch, or a quarter of that number if there is no gradient.
     nested
         Whether they may move in the coordinates of a nested Laplace map.
 
@@ -71,7 +73,7 @@ class Hamiltonian(StagedIntegrator):
         guided = target if is_exact else Tabulated.over_the_prior(target, rng)
         wanted = next(s for s in (self.start, state.proposal, "pathfinder") if s is not None)
         start, doubts = distribution_of(wanted, guided, state, rng)
-        points = _first_points(guided, start, self.chains, rng)
+        points = _first_points(guided, start, self.chains * (1 if is_exact else TABULATED), rng)
         guided = target if is_exact else Tabulated(target, points)
         stop.announce("hamiltonian")
         tuned = warm_up(

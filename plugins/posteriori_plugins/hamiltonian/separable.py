@@ -5,6 +5,8 @@ free, and each term's slope is read from a table. Any force gives Hamiltonian ch
 distribution, so the table's flaws cost only acceptance.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,17 +32,31 @@ def _reference(target: po.Target, rng: np.random.Generator) -> po.Array:
     return np.asarray(draws[np.isfinite(draws).all(1)])
 
 
-@np.errstate(all="ignore")
 def is_separable(target: po.Target, rng: np.random.Generator) -> bool:
     """Whether it has priors with a gradient, and a likelihood with no term in two coordinates."""
     cost = len(KNOTS) * target.space.dim
     if getattr(target, "log_prior_gradient", None) is None or remaining(target) < 4 * cost:
         return False
-    low, high = np.quantile(_reference(target, rng), [0.35, 0.65], axis=0)
-    first, second = low + (high - low) * rng.random((2, TRIALS, target.space.dim))
+    return _is_additive(functools.partial(_log_likelihood, target), _reference(target, rng), rng)
+
+
+def is_separable_hierarchy(target: Any, rng: np.random.Generator) -> bool:
+    """Whether the priors tie the coordinates together, and the likelihood does not."""
+    if getattr(target, "log_prior_gradient", None) is None:
+        return False
+    is_tied = not _is_additive(target.log_prior, _reference(target, rng), rng)
+    return is_tied and is_separable(target, rng)
+
+
+@np.errstate(all="ignore")
+def _is_additive(
+    function: Callable[[po.Array], po.Array], draws: po.Array, rng: np.random.Generator
+) -> bool:
+    low, high = np.quantile(draws, [0.35, 0.65], axis=0)
+    first, second = low + (high - low) * rng.random((2, TRIALS, len(low)))
     swapped = rng.random(first.shape) < 0.5
     corners = [first, second, np.where(swapped, first, second), np.where(swapped, second, first)]
-    values = _log_likelihood(target, np.concatenate(corners)).reshape(4, TRIALS)
+    values = function(np.concatenate(corners)).reshape(4, TRIALS)
     values = values[:, np.isfinite(values).all(0)]
     gaps = np.abs(np.array([1, 1, -1, -1]) @ values)
     return bool(len(gaps) > 1 and (gaps <= TOLERANCE * (1 + np.abs(values).sum(0))).all())
