@@ -1,5 +1,6 @@
 """Every built-in method, as the registry gives them, against the kit."""
 
+import attrs
 import pytest
 from funnel import Funnel
 from hypothesis import HealthCheck, given, reject, settings
@@ -54,6 +55,8 @@ def test_conforms_on_a_funnel(name, kind):
 @settings(deadline=None, derandomize=True, max_examples=10, suppress_health_check=list(HealthCheck))
 @given(case=testing.conjugate_targets(), seed=st.integers(0, 2**31))
 def test_converges_at_two_tolerances(name, case, seed):
+    if name == "hamiltonian":
+        case = attrs.evolve(case, offers=("gradient",))
     for tol in (0.05, 0.02):
         try:
             posterior = po.infer(case.target, method=name, tol=tol, rng=seed)

@@ -20,7 +20,7 @@ FEW_ENTRIES = 8
 LEAST_WIDENING = 1.5
 # The splines bend at these distances from a hyperparameter's mean, in sds, and then run straight.
 KNOTS = np.array([-1.0, 1.0])
-ROUNDS, LONGEST_STEP = 3, 0.5
+ROUNDS, LONGEST_STEP = 6, 0.7
 # Coordinates are fitted this many at a time, which bounds the memory.
 BLOCK = 2048
 LARGEST_LOG_SCALE = 30.0
@@ -56,10 +56,15 @@ class Basis:
 
 @attrs.frozen(eq=False)
 class HierarchyMap:
-    """`x = means(h) + exp(log_scales(h)) * y`, which leaves the hyperparameters h as they are."""
+    """`x = centres(h) + exp(log_scales(h)) * (shifts(h) + y)`, and h stays as it is.
+
+    The centres are linear in the locations alone. All else shrinks with the scale, so that the map
+    stays true far down a funnel's neck, where no chain has been.
+    """
 
     basis: Basis
-    means: po.Array
+    centres: po.Array
+    shifts: po.Array
     log_scales: po.Array
     _totals: po.Array = attrs.field(init=False)
 
@@ -71,23 +76,22 @@ class HierarchyMap:
         """The points, and the log of |dx / dy|."""
         columns, slopes = self.basis.at(y)
         scales = np.exp(columns @ self.log_scales)
-        offsets = scales * y
-        return (
-            columns @ self.means + offsets,
-            columns @ self._totals,
-            Frame(scales, offsets, slopes),
-        )
+        offsets = scales * (columns @ self.shifts + y)
+        points = columns[:, : len(self.centres)] @ self.centres + offsets
+        return points, columns @ self._totals, Frame(scales, offsets, slopes)
 
     def inverse(self, points: po.Array) -> tuple[po.Array, Frame]:
         columns, slopes = self.basis.at(points)
-        scales, offsets = np.exp(columns @ self.log_scales), points - columns @ self.means
-        return offsets / scales, Frame(scales, offsets, slopes)
+        scales = np.exp(columns @ self.log_scales)
+        offsets = points - columns[:, : len(self.centres)] @ self.centres
+        return offsets / scales - columns @ self.shifts, Frame(scales, offsets, slopes)
 
     def pull(self, gradients: po.Array, frame: Frame) -> po.Array:
         """The gradient by y of the log density plus the log Jacobian."""
-        by_column = gradients @ self.means.T + (gradients * frame.offsets) @ self.log_scales.T
-        by_column = (by_column + self._totals)[:, 1:].reshape(frame.slopes.shape)
         pulled: po.Array = gradients * frame.scales
+        by_column = pulled @ self.shifts.T + (gradients * frame.offsets) @ self.log_scales.T
+        by_column[:, : len(self.centres)] += gradients @ self.centres.T
+        by_column = (by_column + self._totals)[:, 1:].reshape(frame.slopes.shape)
         pulled[:, self.basis.axes] += (by_column * frame.slopes).sum(1)
         return pulled
 
@@ -99,59 +103,63 @@ def fit_hierarchy(space: po.Space, points: po.Array, gradients: po.Array) -> Hie
     axes = np.argsort(-widening)[: min(MOST_HYPERPARAMETERS, space.dim - 1)]
     if not len(axes := axes[widening[axes] > LEAST_WIDENING]) or not (sds * steepness > 0).all():
         return None
+    axes = axes[np.argsort(~space.linear[axes], kind="stable")]
     basis = Basis(axes, points[:, axes].mean(0), sds[axes])
-    columns, parts = basis.at(points)[0], []
-    for at in range(0, space.dim, BLOCK):
-        parts.append(_fitted(columns, points[:, at : at + BLOCK], gradients[:, at : at + BLOCK]))
-    means, log_scales = np.concatenate(parts, axis=2)
-    means[:, axes] = log_scales[:, axes] = 0
-    return HierarchyMap(basis, means, log_scales)
+    columns, straight = basis.at(points)[0], 1 + int(space.linear[axes].sum())
+    blocks = (slice(at, at + BLOCK) for at in range(0, space.dim, BLOCK))
+    parts = [_fitted(columns, straight, points[:, at], gradients[:, at]) for at in blocks]
+    coefficients = np.hstack(parts)
+    coefficients[:, axes] = 0
+    return HierarchyMap(basis, *np.split(coefficients, [straight, straight + columns.shape[1]]))
 
 
 def _candidates(space: po.Space) -> po.Array:
     small = np.zeros(space.dim, dtype=bool)
     for columns in space.columns.values():
         small[columns] = columns.stop - columns.start <= FEW_ENTRIES
-    # A location's pull on the others is linear, which the metric takes care of.
-    return next(mask for mask in (small & ~space.linear, small, ~small) if mask.any())
+    return small if small.any() else ~small
 
 
-def _fitted(columns: po.Array, points: po.Array, gradients: po.Array) -> po.Array:
+def _fitted(columns: po.Array, straight: int, points: po.Array, gradients: po.Array) -> po.Array:
     """Minimise Fisher's divergence, the sum of `(s g + (x - m) / s) ** 2`, by m and s in turn.
 
-    A coefficient's noise adds up over the coordinates in the hyperparameter's gradient. So each is
-    shrunk by as much as its own size, and that of its kind in the others, leave in doubt.
+    It gives the coefficients of the centres, which use the first `straight` columns, then of the
+    shifts and of the log scales. A coefficient's noise adds up over the coordinates in a
+    hyperparameter's gradient. So each is shrunk by as much as its own size, and that of its kind in
+    the other coordinates, leave in doubt.
     """
     size, dim = columns.shape[1], points.shape[1]
     products = (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
     centre, unit = points.mean(0), np.sqrt(points.std(0) / gradients.std(0))
-    x, g = (points - centre) / unit, gradients * unit
+    x, g, first = (points - centre) / unit, gradients * unit, columns[:, :straight]
 
-    def solved(weights: po.Array, sides: po.Array, ridge: po.Array) -> po.Array:
-        matrices = (weights.T @ products).reshape(dim, size, size)
-        matrices[:, range(size), range(size)] += ridge.T
+    def gram(weights: po.Array) -> po.Array:
+        return np.asarray((weights.T @ products).reshape(dim, size, size))
+
+    def solved(matrices: po.Array, sides: po.Array, ridge: po.Array) -> po.Array:
+        matrices[:, range(len(ridge)), range(len(ridge))] += ridge.T
         return np.asarray(np.linalg.solve(matrices, sides.T[..., None])[..., 0].T)
 
-    means, log_scales = found = np.zeros((2, size, dim))
-    ridges = np.ones((2, size, dim))
-    for _ in range(ROUNDS):
-        ridges[:, 0] = 1e-9
-        variances = np.exp(2 * np.clip(columns @ log_scales, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE))
-        means[:] = solved(1 / variances, columns.T @ (x / variances + g), ridges[0])
-        residuals = x - columns @ means
-        steep, far = variances * g * g, residuals * residuals / variances
-        sides = columns.T @ (steep - far) + ridges[1] * log_scales
-        log_scales -= np.clip(
-            solved(2 * (steep + far), sides, ridges[1]), -LONGEST_STEP, LONGEST_STEP
-        )
-        noise = np.maximum((steep + far + 2 * g * residuals).mean(0), 1e-6)
-        sizes = np.square(found)
-        ridges = (
-            np.array([1, 2])[:, None, None]
-            * noise
-            / ((sizes + sizes.mean(2, keepdims=True)) / 2 + 1e-8)
-        )
-    means *= unit
+    found, ridges = np.zeros((straight + 2 * size, dim)), np.ones((straight + 2 * size, dim))
+    means, log_scales = np.split(found, [straight + size])
+    plain = np.broadcast_to(columns.T @ columns, (dim, size, size))
+    for left in reversed(range(ROUNDS)):
+        ridges[[0, straight + size]] = 1e-9
+        scales = np.exp(np.clip(columns @ log_scales, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE))
+        aims, mixed = x / scales + scales * g, gram(1 / scales)[:, :straight]
+        matrices = np.block([[gram(scales**-2)[:, :straight, :straight], mixed], [mixed.mT, plain]])
+        sides = np.vstack([first.T @ (aims / scales), columns.T @ aims])
+        means[:] = solved(matrices, sides, ridges[: len(means)])
+        if not left:
+            break
+        steep = scales * g
+        far = (x - first @ means[:straight]) / scales - columns @ means[straight:]
+        sides = columns.T @ (steep**2 - far**2) + ridges[len(means) :] * log_scales
+        step = solved(gram(2 * (steep**2 + far**2)), sides, ridges[len(means) :])
+        log_scales -= np.clip(step, -LONGEST_STEP, LONGEST_STEP)
+        noise, sizes = np.maximum(np.square(steep + far).mean(0), 1e-6), np.square(found)
+        ridges = noise / ((sizes + sizes.mean(1, keepdims=True)) / 2 + 1e-8)
+    means[:straight] *= unit
     means[0] += centre
     log_scales[0] += np.log(unit)
     return found

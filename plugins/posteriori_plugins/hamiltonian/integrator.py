@@ -9,9 +9,9 @@ import posteriori as po
 from posteriori.toolkit import StagedIntegrator, value_and_gradient
 from posteriori_plugins.approximation.given import distribution_of
 from posteriori_plugins.hamiltonian.evidence import Evidence
-from posteriori_plugins.hamiltonian.sampling import Sampling
+from posteriori_plugins.hamiltonian.sampling import FEWEST_TRANSITIONS, Sampling
 from posteriori_plugins.hamiltonian.separable import Tabulated, is_separable
-from posteriori_plugins.hamiltonian.warmup import Tuned, warm_up
+from posteriori_plugins.hamiltonian.warmup import Tuned, tuned_again, warm_up
 
 WARMUP_SHARE = 0.5
 # A tabulated force costs SciPy's time for each batch and no evaluation, so it moves more chains.
@@ -21,6 +21,8 @@ MOST_DRAWS = 8
 # The short steps may diverge on this many times `tol` of their trajectories, where `tol` counts as
 # between the two limits. Otherwise the step is cut by the factor, so many times at most.
 DIVERGENT_SHARE, TOL_RANGE, CUT, MOST_CUTS = 0.5, (0.005, 0.03), 0.6, 4
+# Chains that would need this many times their first transitions to mix are tuned again, so often.
+STUCK, MOST_RETUNINGS = 2.0, 3
 # Chains that would need this many times the budget to mix are given up.
 HOPELESS = 3.0
 # The evidence may lengthen the run by this factor. If that is too little it is withheld, and is
@@ -79,7 +81,7 @@ class Hamiltonian(StagedIntegrator):
         tuned = warm_up(
             guided, points, self.nested, rng, stop.within(WARMUP_SHARE * stop.remaining)
         )
-        posterior = _sampled(target, tuned, is_exact, rng, stop)
+        posterior = _sampled(target, tuned, self.nested, is_exact, rng, stop)
         return state.with_posterior(posterior.annotated(diagnostics=doubts), stop)
 
 
@@ -100,24 +102,40 @@ def _first_points(
     return np.resize(found, (count, target.space.dim))
 
 
-def _settled(tuned: Tuned, rng: np.random.Generator, stop: po.Stop) -> tuple[Sampling, float]:
-    """The first states, by a step that is short enough, and the share that may diverge."""
-    allowed = DIVERGENT_SHARE * float(np.clip(stop.tol, *TOL_RANGE))
-    for _ in range(MOST_CUTS + 1):
+def _settled(
+    tuned: Tuned, nested: bool, rng: np.random.Generator, stop: po.Stop
+) -> tuple[Sampling, float]:
+    """The first states of chains that move well enough, and the share of them that may diverge."""
+    allowed, retunings = DIVERGENT_SHARE * float(np.clip(stop.tol, *TOL_RANGE)), MOST_RETUNINGS
+    for _ in range(MOST_CUTS + MOST_RETUNINGS + 1):
         sampling = Sampling(tuned, stop.tol)
-        if not sampling.extend(sampling.least, rng, stop) and sampling.transitions < 4:
+        if not sampling.extend(FEWEST_TRANSITIONS, rng, stop) and sampling.transitions < 4:
             raise po.BudgetExhausted("max_evaluations is too few for Hamiltonian chains.")
-        can_repeat = stop.remaining > 2 * sampling.least * sampling.cost / CUT
-        if sampling.short_divergences <= allowed or not can_repeat:
+        if stop.remaining < 4 * FEWEST_TRANSITIONS * sampling.cost / CUT:
             break
-        tuned = tuned._replace(chains=sampling.chains, step=CUT * tuned.step)
+        tuned = tuned._replace(chains=sampling.chains)
+        if retunings and sampling.transitions_to_mix() > STUCK * FEWEST_TRANSITIONS:
+            tuned, retunings = (
+                tuned_again(tuned, nested, rng, stop.within(stop.remaining / 4)),
+                retunings - 1,
+            )
+        elif sampling.short_divergences > allowed:
+            tuned = tuned._replace(step=CUT * tuned.step)
+        else:
+            break
+    sampling.extend(sampling.least, rng, stop)
     return sampling, allowed
 
 
 def _sampled(
-    target: po.Target, tuned: Tuned, is_exact: bool, rng: np.random.Generator, stop: po.Stop
+    target: po.Target,
+    tuned: Tuned,
+    nested: bool,
+    is_exact: bool,
+    rng: np.random.Generator,
+    stop: po.Stop,
 ) -> po.Posterior:
-    sampling, allowed = _settled(tuned, rng, stop)
+    sampling, allowed = _settled(tuned, nested, rng, stop)
     evidence, has_room, most_for_evidence = Evidence(sampling), True, None
     while True:
         posterior = sampling.posterior(target, is_exact=is_exact)

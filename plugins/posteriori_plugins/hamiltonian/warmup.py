@@ -16,6 +16,7 @@ FIRST_STEP, FIRST_TIME = 0.5, 1.5
 # Each window's transitions and most steps. The first fit only a diagonal, while the chains settle.
 WINDOWS = ((4, 2), (4, 3), (5, 4), (6, 8), (8, 16))
 DIAGONAL_WINDOWS = 2
+LATE_WINDOWS = ((8, 32), (12, 32))
 # More windows, each longer by this factor, follow while the warm-up has cost less than this share
 # of what the sampling would.
 GROWTH, WORTHWHILE, MOST_WINDOWS, MOST_STEPS = 1.5, 0.25, 12, 256
@@ -67,14 +68,30 @@ def warm_up(
     target: po.Target, points: po.Array, nested: bool, rng: np.random.Generator, stop: po.Stop
 ) -> Tuned:
     """From points with density, on no more than `stop` allows."""
-    count, dim = points.shape
-    began, kept = stop.remaining, max(4, MOST_NUMBERS // points.size)
     gradients = value_and_gradient(target, points)[1]
     dynamics = Dynamics(target, Coordinates(diagonal_metric(points, gradients)))
     chains = dynamics.at(dynamics.coordinates.inverse(points)[0])
-    step, time, windows = FIRST_STEP, FIRST_TIME, [*WINDOWS]
+    return _tuned(Tuned(dynamics, chains, FIRST_STEP, FIRST_TIME), [*WINDOWS], 0, nested, rng, stop)
+
+
+def tuned_again(tuned: Tuned, nested: bool, rng: np.random.Generator, stop: po.Stop) -> Tuned:
+    """For chains that have since spread to places that their coordinates do not suit."""
+    return _tuned(tuned, [*LATE_WINDOWS], len(WINDOWS), nested, rng, stop)
+
+
+def _tuned(
+    tuned: Tuned,
+    windows: list[tuple[int, int]],
+    first: int,
+    nested: bool,
+    rng: np.random.Generator,
+    stop: po.Stop,
+) -> Tuned:
+    dynamics, chains, step, time = tuned
+    target, (count, dim) = dynamics.target, chains.points.shape
+    began, kept = stop.remaining, max(4, MOST_NUMBERS // chains.points.size)
     history: list[Chains] = []
-    for index, (transitions, most) in enumerate(windows):
+    for index, (transitions, most) in enumerate(windows, first):
         is_early = index <= DIAGONAL_WINDOWS
         steps = min(math.ceil(time / step * (1 if is_early else OVERSHOOT)), most)
         steps = min(steps, stop.remaining // (2 * STAGES * count * transitions))
@@ -103,7 +120,7 @@ def warm_up(
             time = (longest + 1) * float(np.mean(sizes[transitions // 2 :]))
             needed = STAGES / max(efficiencies.max(), 1e-9) / stop.tol**2
             is_worthwhile = began - stop.remaining < WORTHWHILE * min(needed, began)
-            if index + 1 == len(windows) < MOST_WINDOWS and is_worthwhile:
+            if index + 1 == first + len(windows) < MOST_WINDOWS and is_worthwhile:
                 windows.append((round(GROWTH * transitions), min(2 * most, MOST_STEPS)))
         if index < DIAGONAL_WINDOWS:
             coordinates = Coordinates(diagonal_metric(points, gradients))
