@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import attrs
 import numpy as np
+from scipy import special
 
 import posteriori as po
 
@@ -19,8 +20,13 @@ FEW_ENTRIES = 8
 # It is one if its marginal variance is this many times its conditional one.
 LEAST_WIDENING = 1.5
 # The splines bend at these distances from a hyperparameter's mean, in sds, and then run straight.
-KNOTS = np.array([-1.0, 1.0])
-ROUNDS, LONGEST_STEP = 6, 0.7
+KNOTS = np.array([-0.5, 1.0])
+# A normal's log sd turns from the prior's to the data's over this much of a log scale. A bend is as
+# sharp, or for a narrow hyperparameter this many times sharper than its sd.
+BEND_WIDTH, LEAST_SHARPNESS = 0.5, 1.5
+ROUNDS, LONGEST_STEP = 5, 0.7
+# The mean of the log of a standard normal's size.
+MEAN_LOG_SIZE = -0.635
 # Coordinates are fitted this many at a time, which bounds the memory.
 BLOCK = 2048
 LARGEST_LOG_SCALE = 30.0
@@ -45,12 +51,11 @@ class Basis:
     def at(self, points: po.Array) -> tuple[po.Array, po.Array]:
         """The columns `(n, 1 + kinds * k)`, and the slopes of the splines, `(n, kinds, k)`."""
         u = ((points[:, self.axes] - self.centre) / self.widths)[:, None]
-        shifted = u - KNOTS[:, None]
-        bends = np.sqrt(1 + shifted * shifted)
-        columns = np.concatenate([u, bends - np.sqrt(2 + KNOTS[:, None] ** 2)], 1).reshape(
-            len(u), -1
-        )
-        slopes = np.concatenate([np.ones_like(u), shifted / bends], 1) / self.widths
+        sharpness = np.maximum(self.widths / BEND_WIDTH, LEAST_SHARPNESS)
+        shifted = sharpness * (u - KNOTS[:, None])
+        bends = np.logaddexp(0, shifted) / sharpness
+        columns = np.concatenate([u, bends], 1).reshape(len(u), -1)
+        slopes = np.concatenate([np.ones_like(u), special.expit(shifted)], 1) / self.widths
         return np.concatenate([np.ones((len(u), 1)), columns], 1), slopes
 
 
@@ -142,6 +147,9 @@ def _fitted(columns: po.Array, straight: int, points: po.Array, gradients: po.Ar
 
     found, ridges = np.zeros((straight + 2 * size, dim)), np.ones((straight + 2 * size, dim))
     means, log_scales = np.split(found, [straight + size])
+    # Newton's steps are short where a scale spans decades, so they start from the gradients' sizes.
+    log_sizes = columns.T @ (MEAN_LOG_SIZE - np.log(np.abs(g) + 1e-300))
+    log_scales[:] = np.linalg.solve(columns.T @ columns + np.eye(size), log_sizes)
     plain = np.broadcast_to(columns.T @ columns, (dim, size, size))
     for left in reversed(range(ROUNDS)):
         ridges[[0, straight + size]] = 1e-9
