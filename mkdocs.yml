@@ -20,6 +20,7 @@ nav:
       - approximations.md
       - quadrature.md
       - importance.md
+      - hamiltonian.md
       - tempering.md
       - samplers.md
   - Extending it:
