@@ -113,8 +113,9 @@ def leave_one_out(
     unsafe = np.flatnonzero(~((found.variance < MOST_VARIANCE) & (errors < MOST_TOLS * tol)))
     pending = unsafe[np.argsort(-found.variance[unsafe])].tolist()
     doubts, refitted, own_errors, shared_error = [*solution.diagnostics], [], [], 0.0
-    # A refit has no gradient.
-    is_wide = solution.points.shape[1] > MOST_DENSE_DIM
+    # A refit has no gradient, so it cannot serve a model that needed one.
+    route = solution.details.get("route", ())
+    is_wide = solution.points.shape[1] > MOST_DENSE_DIM or "hamiltonian" in route
     if source is not None and not is_wide and not any(doubt.improper for doubt in doubts):
         refits = Refits(solution, source, row_terms)
         pending = [*dict.fromkeys([*refits.walls(), *pending])]
