@@ -157,6 +157,8 @@ def _sampled(
                 break
         elif sampling.transitions_to_mix() * sampling.cost > HOPELESS * stop.budget:
             break
+        else:
+            sampling.refine_if_caught(shortfall)
         has_room = sampling.extend(sampling.next_goal(shortfall), rng, stop)
     # The first states only had to show that it was rare. This allows for their luck.
     if sampling.short_divergences > 2 * allowed:

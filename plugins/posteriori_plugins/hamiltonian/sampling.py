@@ -26,6 +26,10 @@ SHORT = 0.25
 MOST_BETWEEN = 0.1
 # The chains still drift if their log density moves between their halves by this many errors.
 DRIFT_ERRORS = 5.0
+# A chain that is caught in a narrow place makes the errors shrink too slowly. Each time that the
+# transitions which they call for grow by the first factor, while short steps diverge, a level is
+# added: one in so many of the last level's transitions takes steps that many times shorter.
+SETBACK, FINER, MOST_LEVELS = 2.0, 4, 2
 
 
 class Sampling:
@@ -44,6 +48,7 @@ class Sampling:
         )
         self._kept: list[po.Array] = []
         self._spacing, self._short, self._short_divergences = 1, 0, 0
+        self._levels, self._least_needed = 0, math.inf
         self.divergences, self.has_walls = 0, False
         self.log_ratios: list[po.Array] = []
         """For each transition, the latent log density over a standard normal's, less constants."""
@@ -52,7 +57,8 @@ class Sampling:
     @property
     def cost(self) -> float:
         """The evaluations of a usual transition."""
-        return STAGES * len(self.chains.values) * max(1, self.tuned.time / self.tuned.step)
+        steps = max(1, self.tuned.time / self.tuned.step) * (1 + self._levels * (1 - 1 / FINER))
+        return STAGES * len(self.chains.values) * steps
 
     @property
     def short_divergences(self) -> float:
@@ -61,8 +67,10 @@ class Sampling:
 
     def extend(self, goal: float, rng: np.random.Generator, stop: po.Stop) -> bool:
         """Go on to so many transitions. Returns whether the budget allowed them."""
-        dynamics, _, step, time = self.tuned
+        dynamics, _, usual, time = self.tuned
         while self.transitions < goal:
+            level = sum(self.transitions % FINER**k == 0 for k in range(1, self._levels + 1))
+            step = usual / FINER**level
             steps = max(1, int(time / step * rng.uniform(*TIME_RANGE) + rng.random()))
             if (steps * STAGES + 1) * len(self.chains.values) > stop.remaining:
                 return False
@@ -80,6 +88,13 @@ class Sampling:
             if len(self._kept) >= self._room and len(self._kept) % 2 == 0:
                 self._kept, self._spacing = self._kept[1::2], 2 * self._spacing
         return True
+
+    def refine_if_caught(self, shortfall: float) -> None:
+        """Every step keeps the target, so the states so far stay."""
+        needed = self.transitions * shortfall**2
+        self._least_needed = min(self._least_needed, needed)
+        if needed > SETBACK * self._least_needed and self._short_divergences:
+            self._levels, self._least_needed = min(self._levels + 1, MOST_LEVELS), needed
 
     def next_goal(self, shortfall: float) -> float:
         return self.transitions * max(LEAST_GROWTH, growth_factor(shortfall, MOST_GROWTH))
