@@ -74,12 +74,15 @@ class Spiked(Normal):
     where: float = 731.9
 
     def log_kernel(self, rows: Array) -> Array:
-        spike = SPIKE_HEIGHT - 0.5 * ((rows[:, 0] - self.where) / SPIKE_SD) ** 2
+        # With a normal's tails its basin would be wide enough for a far-flung start to land in.
+        u = (rows[:, 0] - self.where) / SPIKE_SD
+        spike = SPIKE_HEIGHT - u**2 / 2 - u**4 / 4
         return np.asarray(np.logaddexp(super().log_kernel(rows), spike))
 
     def kernel_gradient(self, rows: Array) -> Array:
         share = np.exp(super().log_kernel(rows) - self.log_kernel(rows))[:, None]
-        of_spike = (self.where - rows) / SPIKE_SD**2
+        u = (rows - self.where) / SPIKE_SD
+        of_spike = -(u + u**3) / SPIKE_SD
         return np.asarray(share * super().kernel_gradient(rows) + (1 - share) * of_spike)
 
 
