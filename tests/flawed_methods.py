@@ -319,7 +319,8 @@ class NegatedHeight(Wrapped):
 @caught_by("climbs_from_its_start")
 class IgnoredStart(Wrapped):
     def begin(self, start):
-        return None
+        # With None, Newton would take the target's own start, which is the same point.
+        return None if start is None else np.zeros_like(start)
 
 
 @caught_by("draws_from_the_target")
