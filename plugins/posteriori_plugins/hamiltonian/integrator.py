@@ -23,6 +23,12 @@ MOST_DRAWS = 8
 DIVERGENT_SHARE, TOL_RANGE, CUT, MOST_CUTS = 0.5, (0.005, 0.03), 0.6, 4
 # Chains that would need this many times their first transitions to mix are tuned again, so often.
 STUCK, MOST_RETUNINGS = 2.0, 3
+# Tuning again takes at most this share of what remains. A further trial must fit in as much.
+RETUNING_SHARE = 0.25
+# A doubt counts as this shortfall, so that the chains run on and may dispel it.
+SHORTFALL_IN_DOUBT = 1.2
+# The first states only had to show that divergence was rare. This factor allows for their luck.
+DIVERGENCE_MARGIN = 2
 # Chains that would need this many times the budget to mix are given up.
 HOPELESS = 3.0
 # The evidence may lengthen the run by this factor. If that is too little it is withheld, and is
@@ -111,14 +117,12 @@ def _settled(
         sampling = Sampling(tuned, stop.tol)
         if not sampling.extend(FEWEST_TRANSITIONS, rng, stop) and sampling.transitions < 4:
             raise po.BudgetExhausted("max_evaluations is too few for Hamiltonian chains.")
-        if stop.remaining < 4 * FEWEST_TRANSITIONS * sampling.cost / CUT:
+        if RETUNING_SHARE * stop.remaining < FEWEST_TRANSITIONS * sampling.cost / CUT:
             break
         tuned = tuned._replace(chains=sampling.chains)
         if retunings and sampling.transitions_to_mix() > STUCK * FEWEST_TRANSITIONS:
-            tuned, retunings = (
-                tuned_again(tuned, nested, rng, stop.within(stop.remaining / 4)),
-                retunings - 1,
-            )
+            tuned = tuned_again(tuned, nested, rng, stop.within(RETUNING_SHARE * stop.remaining))
+            retunings -= 1
         elif sampling.short_divergences > allowed:
             tuned = tuned._replace(step=CUT * tuned.step)
         else:
@@ -140,7 +144,8 @@ def _sampled(
     while True:
         posterior = sampling.posterior(target, is_exact=is_exact)
         doubts = sampling.mixing()
-        shortfall = max(stop.shortfall(posterior), 1.2 * bool(doubts or stop.doubts(posterior)))
+        is_in_doubt = bool(doubts or stop.doubts(posterior))
+        shortfall = max(stop.shortfall(posterior), SHORTFALL_IN_DOUBT * is_in_doubt)
         if shortfall <= 1 or not has_room:
             most_for_evidence = most_for_evidence or EVIDENCE_EFFORT * sampling.transitions
             found = (
@@ -160,7 +165,6 @@ def _sampled(
         else:
             sampling.refine_if_caught(shortfall)
         has_room = sampling.extend(sampling.next_goal(shortfall), rng, stop)
-    # The first states only had to show that it was rare. This allows for their luck.
-    if sampling.short_divergences > 2 * allowed:
+    if sampling.short_divergences > DIVERGENCE_MARGIN * allowed:
         doubts.insert(0, sampling.divergence())
     return posterior.annotated(diagnostics=doubts)

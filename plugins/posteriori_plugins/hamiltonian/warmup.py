@@ -31,6 +31,11 @@ LONGEST_JUMP = 1.2
 # The draws that a fit sees hold at most this many numbers.
 MOST_NUMBERS = 2**23
 LAST_TRANSITIONS = 5
+# The log step moves by a gain times the acceptance's miss. The gain is high while the first step
+# may be far off, and later decays over about so many transitions, so that the step settles.
+EARLY_GAIN, GAIN_DECAY, LAST_GAIN = 2.5, 5, 2
+# A proposal with less chance than this may have diverged, and its jump is left out.
+LEAST_CHANCE = 1e-3
 
 
 class Tuned(NamedTuple):
@@ -53,7 +58,7 @@ class _Jumps:
         self.transitions += 1
 
     def __call__(self, points: po.Array, chances: po.Array) -> None:
-        moved = chances > 1e-3
+        moved = chances > LEAST_CHANCE
         self.totals[self._steps] += chances[moved] @ np.square((points - self._origins)[moved])
         self._steps += 1
 
@@ -104,10 +109,8 @@ def _tuned(
                 chains, step, steps, rng, None if is_early else jumps
             )
             sizes.append(step)
-            step *= math.exp(
-                (moves.chances.mean() - ACCEPTANCE)
-                * (2.5 if is_early else 1 / math.sqrt(1 + done / 5))
-            )
+            gain = EARLY_GAIN if is_early else 1 / math.sqrt(1 + done / GAIN_DECAY)
+            step *= math.exp((moves.chances.mean() - ACCEPTANCE) * gain)
             history.append(chains._replace(latent=np.empty(0), forces=np.empty(0)))
         history = history[-min(kept, max(transitions, 2 * len(history) // 3)) :]
         points, gradients = (
@@ -141,5 +144,5 @@ def _with_last_step(tuned: Tuned, rng: np.random.Generator, stop: po.Stop) -> Tu
         if STAGES * steps * len(chains.values) > stop.remaining:
             break
         chains, moves = dynamics.transition(chains, step, steps, rng)
-        step *= math.exp((moves.chances.mean() - ACCEPTANCE) * 2 / (1 + done))
+        step *= math.exp((moves.chances.mean() - ACCEPTANCE) * LAST_GAIN / (1 + done))
     return Tuned(dynamics, chains, step, time)
