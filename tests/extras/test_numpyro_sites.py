@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from adapted_parts import assert_density_is_priors_plus_terms
 from handmade import errors_off
 from numpyro import handlers, plate, sample
 from numpyro.contrib.control_flow import scan
@@ -96,13 +97,7 @@ TERMS = {
 @pytest.mark.parametrize("model", TERMS)
 def test_the_density_is_the_priors_and_the_terms(model):
     target = from_numpyro(model)
-    points = np.random.default_rng(0).normal(size=(5, target.space.dim))
-    rows = target.space.natural(points)
-    parts = target.priors.of_rows(rows) + target.pointwise(rows).sum(1)
-    np.testing.assert_allclose(
-        parts + target.space.log_jacobian(points), target.log_density(points)
-    )
-    np.testing.assert_allclose(target.remainder(rows), target.priors.of_rows(rows))
+    assert_density_is_priors_plus_terms(target)
     assert target.annotations.terms == TERMS[model]
     data = po.infer(target, rng=0, tol=0.05).to_arviz(5, rng=0)
     for name, shape in TERMS[model].items():

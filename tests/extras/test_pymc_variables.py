@@ -6,6 +6,7 @@ import pymc as pm
 import pymc.dims as pmd
 import pytensor
 import pytest
+from adapted_parts import assert_density_is_priors_plus_terms
 from handmade import errors_off
 from scipy import stats
 
@@ -79,13 +80,7 @@ TERMS = {
 @pytest.mark.parametrize("declare", TERMS)
 def test_the_density_is_the_priors_and_pymcs_terms(declare):
     target = from_pymc(model := built(declare))
-    points = np.random.default_rng(0).normal(size=(5, target.space.dim))
-    rows = target.space.natural(points)
-    parts = target.priors.of_rows(rows) + target.pointwise(rows).sum(1)
-    np.testing.assert_allclose(
-        parts + target.space.log_jacobian(points), target.log_density(points)
-    )
-    np.testing.assert_allclose(target.remainder(rows), target.priors.of_rows(rows))
+    assert_density_is_priors_plus_terms(target)
     assert target.annotations.terms == TERMS[declare]
     post = po.infer(target, rng=0, tol=0.05)
     assert "undefined" not in post.details
